@@ -1,0 +1,1 @@
+"""Agents that learn their own linear controllers over a network."""

@@ -1,0 +1,35 @@
+"""The `marl` command. Commands import what they need when they run, so that help is quick."""
+
+import sys
+from pkgutil import resolve_name
+
+import typer
+
+from marl.errors import InputError, RunError
+
+# One function per command, in the order that help lists them.
+COMMANDS = {
+    "run": "marl.cli.run:run",
+}
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Agents, one per zone, learn their own controllers over a network.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(lambda: None)
+    for name, function in COMMANDS.items():
+        app.command(name)(resolve_name(function))
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()()
+    except (InputError, RunError) as error:
+        print(f"marl: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,1 @@
+"""What every learner stands on. NumPy only: no clock, no I/O."""

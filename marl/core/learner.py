@@ -1,0 +1,59 @@
+"""The contract between a learning method and the engines that run it.
+
+One plant step is one tick, and one round of messages:
+
+    act(block, state, tick, readings, inputs)              fills inputs (n, m)
+    emit(block, state, tick, payload)                      fills payload (n, width)
+    ... the plant steps, and the messages travel ...
+    advance(block, state, tick, readings, mail, arrived)   learns from the new readings
+
+Link e's message is `mail[block.link_row[e]]`, and counts only if `arrived[e]`: late, lost and dead
+look alike. The three are kernels. They touch nothing but their arguments, and give an agent the
+same numbers in a block of one as in a block of all.
+
+The phase follows from `tick`, which only rises but skips ahead after a restart. An agent whose
+`readings.valid` is False (overridden, paused or down) applies its policy without a probe, learns
+nothing, and passes on nothing of that sample. Payloads stay finite. Inputs stay within the
+block's limits; one that is not finite tells a real plant to take control back.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from marl.core.team import Block, Team
+from plant_adapters.interface import Bools, Floats, Ints, Readings
+
+# A named tuple of numbers (settings) and arrays (all that changes, and all that a checkpoint holds).
+State = TypeVar("State", bound=tuple[Any, ...])
+
+
+@dataclass(frozen=True)
+class Learner(Generic[State]):
+    """A method, set up for one team."""
+
+    width: int  # floats in a message
+    init: Callable[[Block], State]
+    act: Callable[[Block, State, int, Readings, Floats], None]
+    emit: Callable[[Block, State, int, Floats], None]
+    advance: Callable[[Block, State, int, Readings, Floats, Bools], None]
+    # Gain (n, m, p) and bias (n, m) to recommend: in the plant's units, without the probe.
+    policy: Callable[[State], tuple[Floats, Floats]]
+    # (n,) counts by name, with at least "updates" and "skipped".
+    counters: Callable[[State], Mapping[str, Ints]]
+    default_steps: int
+    reset_every: int = 0  # steps between plant resets that the method asks for; 0 for none
+    # What else each agent's result holds, such as the table of a policy that is not affine.
+    extras: Mapping[str, Callable[[State, int], Floats]] = field(default_factory=dict)
+
+
+class Method(BaseModel):
+    """A method's keys under `[learner]`, apart from `method`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def learner(self, team: Team) -> Learner[Any]:
+        """Set the method up, or raise `ValueError` if it cannot serve this team."""
+        raise NotImplementedError

@@ -1,0 +1,65 @@
+"""A run as the engines see it, and what they offer in return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marl.core.learner import Learner
+from marl.core.team import Team
+from marl.sim.faults import Faults
+from plant_adapters.interface import Floats, Ints, LivePlant, Readings, Simulator
+
+
+@dataclass(frozen=True)
+class Job:
+    """One plant, team, method and network, with one seed. The engine starts and closes the plant."""
+
+    plant: Simulator | LivePlant
+    team: Team
+    learner: Learner[Any]
+    faults: Faults
+    seed: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy of where a run stands. Sums and counts run from step 0."""
+
+    steps: int
+    gain: Floats  # (N, m, p) recommended
+    bias: Floats  # (N, m)
+    readings: Readings  # the latest
+    cost_sum: Floats  # (N,) over each zone's valid steps
+    valid_steps: Ints  # (N,)
+    link_arrivals: Ints  # (E,) messages that came in time
+    counters: Mapping[str, Ints]  # (N,) each
+    extras: Mapping[str, list[Floats]]  # one array per agent
+
+
+class Engine(Protocol):
+    """Runs a `Job`, which its constructor takes. Calls block, and work inside a running loop too."""
+
+    def run_until(self, steps: int) -> None:
+        """Go on until `steps` plant steps are done in all, or until `stop`."""
+
+    def stop(self) -> None:
+        """Have `run_until` return soon, on a whole step. Safe from a signal handler or a thread."""
+
+    def snapshot(self) -> Snapshot: ...
+
+    def save(self) -> dict[str, NDArray[np.generic]]:
+        """All that `restore` needs, on a new engine of this kind, to go on exactly from here."""
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+ENGINES = {
+    "actors": "marl.sim.actors:ActorsEngine",
+    "virtual": "marl.sim.virtual:VirtualEngine",
+    "batch": "marl.sim.batch:BatchEngine",
+}

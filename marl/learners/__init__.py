@@ -1,0 +1,25 @@
+"""The learning methods, by the name that a scenario gives them."""
+
+from pkgutil import resolve_name
+
+from marl.core.learner import Method
+
+DEFAULT_METHOD = "local-q"
+
+METHODS = {
+    "local-q": "marl.learners.local_q:LocalQ",
+    "zodpo": "marl.learners.zodpo:Zodpo",
+}
+
+
+def method_class(name: str) -> type[Method]:
+    """The class of a built-in method, or of a user's own, named as "module:Class"."""
+    if name not in METHODS and ":" not in name:
+        raise ValueError(f"unknown method {name!r}; choose from {', '.join(METHODS)}")
+    try:
+        found = resolve_name(METHODS.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"cannot load method {name!r}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise ValueError(f"{name!r} is not a subclass of marl.core.learner.Method")
+    return found

@@ -1,0 +1,1 @@
+"""Plants: one small interface, and the simulated and real plants behind it."""

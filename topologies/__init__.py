@@ -1,0 +1,1 @@
+"""Communication graphs and their doubly stochastic weights."""
