@@ -1,0 +1,1 @@
+"""What runs one agent: its actor, messages, sockets, clock and checkpoints."""

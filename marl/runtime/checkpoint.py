@@ -1,0 +1,118 @@
+"""Atomic, versioned, checksummed checkpoints, each with the one before it kept as a fallback.
+
+A file is the magic bytes, the format version, a SHA-256 of the body, and a msgpack body.
+"""
+
+import hashlib
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from marl.errors import InputError, RunError
+from marl.files import write_atomic
+
+VERSION = 1
+_MAGIC = b"marl-lqr checkpoint\n"
+_HEADER = struct.Struct(f">{len(_MAGIC)}sH32s")
+
+Arrays = dict[str, NDArray[np.generic]]
+
+
+class _Damaged(Exception):
+    """The file is not what was written."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What `write` was given."""
+
+    arrays: Arrays
+    meta: dict[str, Any]
+    warning: str | None = None  # for the user, if the newest file was damaged and this is older
+
+
+def write(path: Path, arrays: Mapping[str, NDArray[np.generic]], meta: Mapping[str, Any]) -> None:
+    """Save numeric arrays and JSON-like `meta`, or raise `RunError` with earlier states intact."""
+    packed = {name: (a.dtype.str, a.shape, a.tobytes()) for name, a in arrays.items()}
+    body = msgpack.packb({"meta": dict(meta), "arrays": packed})
+    try:
+        _keep_as_previous(path)
+        write_atomic(path, _HEADER.pack(_MAGIC, VERSION, hashlib.sha256(body).digest()) + body)
+    except OSError as error:
+        raise RunError(
+            f"{path}: cannot save the checkpoint: {error.strerror}; earlier ones are intact"
+        ) from error
+
+
+def read(path: Path) -> Checkpoint | None:
+    """The newest good checkpoint, or None if none was ever saved.
+
+    Raises `InputError` if every copy is damaged, or a later version of the format wrote it.
+    """
+    faults: list[str] = []
+    for copy in (path, _previous(path)):
+        try:
+            found = _parse(_verified_body(copy))
+        except FileNotFoundError:
+            continue
+        except (_Damaged, OSError) as error:
+            faults.append(f"{copy}: damaged checkpoint ({error})")
+            continue
+        return replace(found, warning=f"{faults[0]}; using {copy.name}") if faults else found
+    if faults:
+        raise InputError(f"{'; '.join(faults)}; restore a backup, or move it away to start afresh")
+    return None
+
+
+def nested(prefix: str, arrays: Mapping[str, NDArray[np.generic]]) -> Arrays:
+    """`arrays` under names that start with `prefix`, to share a checkpoint with others."""
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def section(prefix: str, arrays: Mapping[str, NDArray[np.generic]]) -> Arrays:
+    """The inverse of `nested`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
+
+
+def _previous(path: Path) -> Path:
+    return path.with_name(f"{path.name}.previous")
+
+
+def _keep_as_previous(path: Path) -> None:
+    """Make the current file the fallback, unless a damaged one would push out a good one."""
+    try:
+        _verified_body(path)
+    except (FileNotFoundError, _Damaged):
+        return
+    path.replace(_previous(path))
+
+
+def _verified_body(path: Path) -> bytes:
+    content = path.read_bytes()
+    if len(content) < _HEADER.size or not content.startswith(_MAGIC):
+        raise _Damaged("its header is missing")
+    _, version, digest = _HEADER.unpack_from(content)
+    if version > VERSION:
+        raise InputError(
+            f"{path}: checkpoint format {version} is newer than this marl-lqr reads ({VERSION})"
+        )
+    body = content[_HEADER.size :]
+    if hashlib.sha256(body).digest() != digest:
+        raise _Damaged("its checksum does not match")
+    return body
+
+
+def _parse(body: bytes) -> Checkpoint:
+    content = msgpack.unpackb(body, strict_map_key=False)
+    arrays = {
+        name: np.frombuffer(data, dtype).reshape(shape).copy()
+        for name, (dtype, shape, data) in content["arrays"].items()
+    }
+    return Checkpoint(arrays, content["meta"])
