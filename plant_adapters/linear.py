@@ -1,0 +1,149 @@
+"""The simulator of a linear time-invariant plant with quadratic costs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from plant_adapters.interface import Bools, Floats, Readings, ZoneSpec
+from plant_adapters.linear_model import LinearModel
+from plant_adapters.noise import chunk_steps, noise_chunk
+
+_DENSE_ENTRIES = 20_000  # below this, a sparse product costs more in overhead than it saves
+
+
+class LinearPlant:
+    """A `Simulator` of a `LinearModel`. A step's cost is that of the state before it and its input.
+
+    `changes` gives the model's offset from certain steps on. Nothing else varies with time.
+    """
+
+    def __init__(
+        self,
+        model: LinearModel,
+        zones: Sequence[ZoneSpec],
+        edges: Sequence[tuple[int, int]],
+        dt_s: float | None = None,
+        changes: Mapping[int, Floats] | None = None,
+    ) -> None:
+        self.model = model
+        self.zones = zones
+        self.edges = edges
+        self.dt_s = dt_s
+        self.changes = dict(sorted((changes or {}).items()))
+        self.reset_steps = 0
+        self._seed = 0
+        self._steps = 0
+        self._x = model.x0
+        self._noise = (-1, np.empty(0))  # a chunk's number, and its draws
+
+    def model_at(self, step: int) -> LinearModel:
+        """The model that takes the plant from `step` to the next."""
+        offset = self._offset_at(step)
+        return self.model if offset is self.model.offset else replace(self.model, offset=offset)
+
+    def start(self, seed: int) -> Readings:
+        self._seed, self._steps, self._x = seed, 0, self.model.x0
+        self._noise = (-1, np.empty(0))
+        return self._unstepped()
+
+    def step(self, inputs: Floats) -> Readings:
+        layout = self._layout
+        applied = np.minimum(np.maximum(inputs, layout.low), layout.high)
+        # A run that diverges is reported from its readings, not by NumPy's warnings.
+        with np.errstate(over="ignore", invalid="ignore"):
+            x, cost = layout.advance(self._x, applied)
+            x += self._offset_at(self._steps)
+            x += self._noise_now()
+        self._steps += 1
+        restart = self.reset_steps and self._steps % self.reset_steps == 0
+        self._x = self.model.x0 if restart else x
+        return Readings(layout.observe(self._x), cost, applied, np.ones(len(cost), np.bool_))
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def reset_every(self, steps: int) -> None:
+        self.reset_steps = steps
+
+    def save(self) -> dict[str, NDArray[np.generic]]:
+        return {"x": self._x.copy(), "steps": np.array(self._steps)}
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> Readings:
+        self._x, self._steps = np.array(saved["x"], np.float64), int(saved["steps"].item())
+        return self._unstepped()
+
+    @cached_property
+    def _layout(self) -> "_Layout":
+        return _Layout(self.model, self.zones)
+
+    def _unstepped(self) -> Readings:
+        return Readings.blank(self.zones)._replace(observation=self._layout.observe(self._x))
+
+    def _offset_at(self, step: int) -> Floats:
+        for first in reversed(self.changes):
+            if first <= step:
+                return self.changes[first]
+        return self.model.offset
+
+    def _noise_now(self) -> Floats:
+        factor = self.model.noise_factor
+        chunk, row = divmod(self._steps, chunk_steps(factor.shape[1]))
+        if chunk != self._noise[0]:
+            self._noise = (chunk, noise_chunk(self._seed, chunk, factor.shape[1]))
+        noise: Floats = self._layout.noise_factor @ self._noise[1][row]
+        return noise
+
+
+class _Layout:
+    """A model rearranged so that one step is a few whole-plant products."""
+
+    def __init__(self, model: LinearModel, specs: Sequence[ZoneSpec]) -> None:
+        n_states, n_inputs = model.B.shape
+        zones = model.zones
+        self._observed = _filled([len(zone.observes) for zone in zones])
+        self._observes = np.concatenate([zone.observes for zone in zones])
+        self._controlled = _filled([len(zone.controls) for zone in zones])
+        self._controls = n_states + np.concatenate([zone.controls for zone in zones])
+        self.low, self.high = np.zeros((2, *self._controlled.shape))
+        self.low[self._controlled] = np.concatenate([spec.low for spec in specs])
+        self.high[self._controlled] = np.concatenate([spec.high for spec in specs])
+        self.noise_factor = _fastest(model.noise_factor)
+        self._dynamics = _fastest(sparse.hstack([model.A, model.B]))
+        self._xu = np.zeros(n_states + n_inputs)
+        # Every zone's weighed states and inputs stand in one vector, under one block diagonal.
+        weighed = [part for z in zones for part in (z.cost_states, n_states + z.cost_inputs)]
+        self._weighed = np.concatenate(weighed)
+        self._owner = np.repeat(np.arange(len(weighed)) // 2, [len(part) for part in weighed])
+        self._target = np.concatenate([model.target, np.zeros(n_inputs)])[self._weighed]
+        self._weights = _fastest(sparse.block_diag([w for z in zones for w in (z.Q, z.R)]))
+
+    def observe(self, x: Floats) -> Floats:
+        """Every zone's observation (n, p)."""
+        observation = np.zeros(self._observed.shape)
+        observation[self._observed] = x[self._observes]
+        return observation
+
+    def advance(self, x: Floats, applied: Floats) -> tuple[Floats, Floats]:
+        """A x + B u, and every zone's cost (n,)."""
+        xu = self._xu
+        xu[: len(x)] = x
+        xu[self._controls] = applied[self._controlled]
+        error = xu[self._weighed] - self._target
+        cost = np.bincount(self._owner, error * (self._weights @ error), len(applied))
+        return self._dynamics @ xu, np.asarray(cost, np.float64)
+
+
+def _filled(lengths: Sequence[int]) -> Bools:
+    """Which entries of a padded array belong to rows of these lengths."""
+    return np.arange(max(lengths)) < np.array(lengths)[:, None]
+
+
+def _fastest(matrix: sparse.sparray) -> Floats | sparse.csr_array:
+    """`matrix` in the form that multiplies a vector soonest."""
+    matrix = sparse.csr_array(matrix)
+    entries = matrix.shape[0] * matrix.shape[1]
+    return matrix.toarray() if entries <= max(_DENSE_ENTRIES, 3 * matrix.nnz) else matrix
