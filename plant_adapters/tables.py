@@ -1,0 +1,219 @@
+"""CSV-like files as people save them, and cells that stay text in a spreadsheet.
+
+Every error is a `ValueError` that names the file, and the line where there is one.
+"""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+MAX_BYTES = 64 * 2**20
+MAX_ROWS = 1_000_000
+
+# Earlier ones win a tie: a file with semicolons often has decimal commas too.
+_SEPARATORS = "\t;|,"
+_HEAD_ROWS = 200  # the separator and the header must show within these
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+_FRACTION = re.compile(r"[-+]?[\d.,]*([.,])\d+([eE][-+]?\d+)?")
+_SPACED_GROUP = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
+
+T = TypeVar("T")
+
+
+class Row(NamedTuple):
+    """A row that is not empty: its cells stripped, and the empty ones at its end dropped."""
+
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a file and, if it was read by its header, where each column stands."""
+
+    path: Path
+    rows: list[Row]
+    columns: Mapping[str, int]
+    header: Sequence[str] = ()
+
+    def error(self, row: Row, cause: str) -> ValueError:
+        return ValueError(f"{self.path}, line {row.line}: {cause}")
+
+    def text(self, row: Row, column: str | int) -> str:
+        """A cell by its column's key or place, or "" if the file or the row lacks it."""
+        place = column if isinstance(column, int) else self.columns.get(column)
+        return row.cells[place] if place is not None and place < len(row.cells) else ""
+
+    def number(self, row: Row, column: str | int) -> float:
+        """A finite number, with a decimal point or comma, and perhaps grouped in thousands."""
+        cell = self.text(row, column)
+        label = f"column {column + 1}" if isinstance(column, int) else column
+        text = _SPACED_GROUP.sub("", cell.replace("−", "-"))
+        mark = self._decimal_mark(text)
+        if mark is None:
+            raise self.error(
+                row, f"{label} {cell!r} is ambiguous; write it with no thousands separator, "
+                "and with a decimal point"
+            )  # fmt: skip
+        whole, _, fraction = text.partition(mark)
+        group = "," if mark == "." else "."
+        if _GROUPED[group].fullmatch(whole):
+            whole = whole.replace(group, "")
+        try:
+            value = float(f"{whole}.{fraction}" if mark in text else whole)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value) or "_" in text:
+            raise self.error(row, f"{label} should be a number, not {cell[:40]!r}")
+        return value
+
+    def _decimal_mark(self, text: str) -> str | None:
+        """The mark that `text` shows or, for the likes of 1,234, that the rest of the file does."""
+        if not any(pattern.fullmatch(text) for pattern in _GROUPED.values()):
+            return "," if text.rfind(",") > text.rfind(".") else "."
+        if text.count(",") > 1 or text.count(".") > 1:
+            return "." if "," in text else ","
+        if len(self._marks_in_use) == 1:
+            return next(iter(self._marks_in_use))
+        return "." if "." in text and not self._marks_in_use else None
+
+    @cached_property
+    def _marks_in_use(self) -> set[str]:
+        return {
+            match[1]
+            for row in self.rows
+            for cell in row.cells
+            if (match := _FRACTION.fullmatch(cell)) and not _GROUPED[match[1]].fullmatch(cell)
+        }
+
+
+def read_text(path: Path) -> str:
+    """The text of a file in UTF-8, in UTF-16 with its byte-order mark, or in Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # slow to import, and most processes read no table
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"{path}: cannot be read: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MB")
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise ValueError(f"{path}: not a text file; save it as CSV")
+    return text
+
+
+def read_rows(path: Path, separator: str | None = None) -> Table:
+    """Every row that is not empty, titles and comments included.
+
+    Unless given, the separator is a tab, semicolon, bar or comma, or failing those, spaces.
+    """
+    text = read_text(path)
+    return Table(path, list(_rows(path, text, separator or _likeliest_separator(path, text))), {})
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], required: Collection[str] | None = None
+) -> Table:
+    """The rows below the first header that has the `required` columns (by default, all).
+
+    `columns` gives each key's other spellings, which match as `plain` has them, with or without a
+    unit in brackets. Rows above the header, repeats of it and comments are left out.
+    """
+    text = read_text(path)
+    needed = set(columns if required is None else required)
+    keys = {plain(name): key for key, names in columns.items() for name in (key, *names)}
+    nearest: set[str] = set()
+    for separator in _SEPARATORS + " ":
+        rows = _rows(path, text, separator)
+        for row in islice(rows, _HEAD_ROWS):
+            places = _places(row.cells, keys)
+            if places and needed <= places.keys():
+                return _below_header(path, row, places, rows)
+            nearest = max(nearest, needed & places.keys(), key=len)
+    missing = "; ".join(
+        " or ".join(dict.fromkeys(map(repr, (key, *columns[key]))))
+        for key in columns
+        if key in needed - nearest
+    )
+    raise ValueError(f"{path}: found no header row with the columns: {missing}")
+
+
+def plain(name: str) -> str:
+    """`name` in lower case, with only its letters and digits: "# Object-Name" is "objectname"."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def is_comment(row: Row) -> bool:
+    """Whether a row starts with #, unless that is a numbered name such as "#12" beside others."""
+    first = row.cells[0]
+    return first.startswith("#") and not (first[1:2].isdigit() and len(row.cells) > 1)
+
+
+def csv_cell(value: T) -> T | str:
+    """`value` for a CSV writer. Text that a spreadsheet would run as a formula gets a leading '."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value
+    return value
+
+
+def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(
+        (line.replace("\t", " ") for line in lines) if separator == " " else lines,
+        delimiter=separator,
+        skipinitialspace=True,
+    )
+    try:
+        for found in reader:
+            if reader.line_num > MAX_ROWS:
+                raise ValueError(f"{path}: longer than the limit of {MAX_ROWS:,} lines")
+            cells = [cell.strip() for cell in found]
+            while cells and not cells[-1]:
+                cells.pop()
+            # A first line such as "sep=;" is a note to Excel.
+            if cells and not (reader.line_num == 1 and re.fullmatch("sep=.?", cells[0])):
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {reader.line_num}: {error}; is a quote open?") from error
+
+
+def _likeliest_separator(path: Path, text: str) -> str:
+    """The separator that cuts the most rows into the same number of cells."""
+
+    def share(separator: str) -> float:
+        head = islice(_rows(path, text, separator), _HEAD_ROWS)
+        widths = [len(row.cells) for row in head if not is_comment(row)]
+        counts = Counter(width for width in widths if width > 1)
+        return max(counts.values()) / len(widths) if counts else 0.0
+
+    best = max(_SEPARATORS, key=share)
+    return " " if share(" ") > 2 * share(best) else best
+
+
+def _places(cells: Sequence[str], keys: Mapping[str, str]) -> dict[str, int]:
+    """The place of each key among a header's cells. A key's earlier spellings win."""
+    names = [(plain(cell), plain(re.split(r"[(\[{]", cell)[0])) for cell in cells]
+    places: dict[str, int] = {}
+    for spelling, key in keys.items():
+        for place, forms in enumerate(names):
+            if spelling in forms:
+                places.setdefault(key, place)
+    return places
+
+
+def _below_header(path: Path, header: Row, places: dict[str, int], rows: Iterator[Row]) -> Table:
+    def is_repeat(row: Row) -> bool:
+        return all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False))
+
+    body = [row for row in rows if not is_comment(row) and not is_repeat(row)]
+    return Table(path, body, places, header.cells)

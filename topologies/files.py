@@ -1,0 +1,87 @@
+"""Graphs from edge lists and GraphML."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+
+import networkx as nx
+
+from plant_adapters.tables import MAX_BYTES, Row, is_comment, plain, read_rows
+from topologies.graphs import from_networkx, whole_number
+
+_END_COLUMNS = (
+    ("source", "target"),
+    ("from", "to"),
+    ("src", "dst"),
+    ("fromzone", "tozone"),
+    ("zonea", "zoneb"),
+)
+
+
+def read_graph(path: str | Path, names: Sequence[str] | None = None) -> nx.Graph:
+    """Read GraphML (.graphml or .xml) or an edge list, matching nodes as `from_networkx` does.
+
+    An edge list has a pair of nodes on each row. Further columns, comments, and a title or header
+    above the first edge are passed over.
+    """
+    path = Path(path)
+    read = _graphml if path.suffix.lower() in (".graphml", ".xml") else _edge_list
+    graph = read(path, names or ())
+    try:
+        return from_networkx(graph, names)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _graphml(path: Path, names: Sequence[str]) -> nx.Graph:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_BYTES // 2**20} MB")
+        graph = nx.read_graphml(path)
+    except OSError as error:
+        raise ValueError(f"{path}: cannot be read: {error.strerror}") from error
+    except (ParseError, nx.NetworkXError, LookupError, ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: not usable as GraphML: {error}") from error
+    # Editors make up ids such as n0, and keep what the user typed in an attribute.
+    known = {name.casefold() for name in names}
+    for attribute in ("name", "label"):
+        typed = {node: str(text) for node, text in nx.get_node_attributes(graph, attribute).items()}
+        if len(typed) == len(graph) and {text.casefold() for text in typed.values()} == known:
+            return nx.relabel_nodes(graph, typed)
+    if all(node[:1] == "n" and node[1:].isdigit() and node not in known for node in graph):
+        return nx.relabel_nodes(graph, lambda node: node[1:])
+    return graph
+
+
+def _edge_list(path: Path, names: Sequence[str]) -> nx.Graph:
+    table = read_rows(path)
+    rows = [row for row in table.rows if not is_comment(row)]
+    known = {name.casefold() for name in names}
+    start, columns = _first_edge(rows, known)
+    above = [row.cells for row in rows[:start]]
+    graph = nx.Graph()
+    for row in rows[start:]:
+        ends = [table.text(row, column) for column in columns]
+        if row.cells in above:  # a header repeated, as on each page of a printout
+            continue
+        if not all(ends):
+            raise table.error(row, f"an edge needs two nodes, and the row has {row.cells[:4]}")
+        graph.add_edge(*ends)
+    if len(graph) == 0 and len(names) != 1:
+        raise ValueError(f"{path}: found no edges; each row should hold two nodes")
+    return graph
+
+
+def _first_edge(rows: Sequence[Row], known: set[str]) -> tuple[int, tuple[int, int]]:
+    """The row at which the edges start, and the columns of their two ends."""
+    for place, row in enumerate(rows):
+        header = [plain(cell) for cell in row.cells]
+        for first, second in _END_COLUMNS:
+            if first in header and second in header and not known & {first, second}:
+                return place + 1, (header.index(first), header.index(second))
+        # One name is enough, so that a mistyped first edge is not taken for a title.
+        ends = [cell for cell in row.cells[:2] if cell]
+        numbers = [whole_number(cell) is not None for cell in ends]
+        if len(ends) == 2 and (all(numbers) or any(cell.casefold() in known for cell in ends)):
+            return place, (0, 1)
+    return next((place for place, row in enumerate(rows) if len(row.cells) > 1), len(rows)), (0, 1)
