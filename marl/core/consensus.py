@@ -26,3 +26,19 @@ def mix(
                     total = mail[block.link_row[e], k]
                     mass[a, k] += block.link_weight[e] * (total - seen[e, k])
                     seen[e, k] = total
+
+
+@kernel
+def mix_plainly(block: Block, value: Floats, mail: Floats, arrived: Bools) -> None:
+    """One round of the textbook recursion value ← W value, in which agents send `value` itself.
+
+    An agent puts its own value in the place of a lost one. The weights then no longer add up by
+    column, so loss that is not the same both ways biases the result for good.
+    """
+    for a in range(value.shape[0]):
+        for k in range(value.shape[1]):
+            own = value[a, k]
+            total = block.self_weight[a] * own
+            for e in range(block.link_start[a], block.link_start[a + 1]):
+                total += block.link_weight[e] * (mail[block.link_row[e], k] if arrived[e] else own)
+            value[a, k] = total

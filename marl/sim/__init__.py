@@ -1,0 +1,1 @@
+"""Simulated runs: the fault model, the three engines and sweeps."""

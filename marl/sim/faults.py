@@ -1,0 +1,82 @@
+"""The scenario's `[faults]` table: what goes wrong in the network, for every engine alike.
+
+Times count plant steps, from 0. Agents are given by index or by name.
+`marl.sim.schedule` turns the table into the fate of each message.
+"""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Lag = Annotated[float, Field(ge=0, le=1e6)]
+Length = Annotated[float, Field(ge=1, le=1e9)]
+Step = Annotated[int, Field(ge=0, le=2**62)]
+Agent = StrictInt | StrictStr
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Channel(_Table):
+    """How one direction of a link treats its messages."""
+
+    loss: Share = Field(default=0.0, description="Chance of losing each message, independently.")
+    burst_loss: Share = Field(default=0.0, description="Share of the time spent in bursts.")
+    burst_steps: Length = Field(default=10.0, description="Mean length of a burst.")
+    burst_depth: Share = Field(default=1.0, description="Chance of losing a message in a burst.")
+    delay_steps: Lag = Field(default=0.0, description="Fixed delay. One step or more is too late.")
+    jitter_steps: Lag = Field(default=0.0, description="Mean of a further, exponential delay.")
+    reorder: Share = Field(default=0.0, description="Chance of falling behind the next message.")
+    duplicate: Share = Field(default=0.0, description="Chance of a copy, with its own jitter.")
+
+
+class Link(Channel):
+    """One link's own settings. Keys that it leaves out keep the network's values."""
+
+    sender: Agent
+    receiver: Agent
+    both_ways: bool = False
+
+    def settings(self) -> dict[str, float]:
+        """The `Channel` keys that this link sets."""
+        return {k: getattr(self, k) for k in Channel.model_fields if k in self.model_fields_set}
+
+
+class Period(_Table):
+    """The steps from `start` up to but not including `end`, repeated if `every` is given."""
+
+    start: Step = 0
+    end: Step | None = Field(default=None, description="Left out: for good.")
+    every: Step | None = Field(default=None, description="Steps from one start to the next.")
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.end is not None and self.end <= self.start:
+            raise ValueError(f"end ({self.end}) must come after start ({self.start})")
+        if self.every is not None and (self.end is None or self.every <= self.end - self.start):
+            raise ValueError("every needs an end, and must be longer than end − start")
+        return self
+
+
+class Partition(Period):
+    """No message passes between groups. The agents that no group lists form one more."""
+
+    groups: list[Annotated[list[Agent], Field(min_length=1)]] = Field(min_length=1)
+
+
+class Crash(Period):
+    """The agent neither sends, hears nor learns, and comes back with the state that it had."""
+
+    agent: Agent
+
+
+class Faults(Channel):
+    """Every link's settings, and the exceptions. The defaults are a perfect network."""
+
+    downtime: Share = Field(default=0.0, description="Share of the time each agent is down.")
+    downtime_steps: Length = Field(default=100.0, description="Mean length of such an outage.")
+    link: list[Link] = []
+    partition: list[Partition] = []
+    crash: list[Crash] = []
