@@ -1,0 +1,110 @@
+"""One agent's tick: its learner, a block of one, between its inbox and its zone. No I/O."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marl.core.learner import Learner
+from marl.core.team import Team
+from marl.runtime import wire
+from marl.runtime.checkpoint import Arrays
+from marl.runtime.inbox import Inbox
+from plant_adapters.interface import Bools, Floats, Readings, ZoneSpec
+
+
+class Turn(NamedTuple):
+    """The start of a tick, for one agent."""
+
+    tick: int
+    readings: Readings  # one row, unpadded
+    now_s: float = 0.0
+    learning: bool = True  # False for an agent that is down or paused
+    audible: Bools | None = None  # (links,) False where an injected fault takes the message
+
+
+def spoiled(readings: Readings) -> Readings:
+    """One zone's `readings`, marked as not to be learned from."""
+    return readings._replace(valid=np.zeros(1, np.bool_))
+
+
+def row_of(readings: Readings, index: int, zone: ZoneSpec) -> Readings:
+    """A view of one zone's row of a whole plant's `readings`, without the padding."""
+    row = slice(index, index + 1)
+    return Readings(
+        readings.observation[row, : len(zone.observations)],
+        readings.cost[row],
+        readings.applied[row, : len(zone.inputs)],
+        readings.valid[row],
+    )
+
+
+class Agent:
+    """Runs the learner for zone `index`. `send` offers bytes to its neighbours."""
+
+    def __init__(
+        self, index: int, team: Team, learner: Learner[Any], seed: int, inbox: Inbox | None = None
+    ) -> None:
+        self.index = index
+        self.zone = team.zones[index]
+        self.block = team.block(seed, index)
+        self.learner = learner
+        self.state = learner.init(self.block)
+        self.inbox = inbox or Inbox(self.block.link_peer.tolist(), learner.width)
+        self.send: Callable[[bytes], None] = lambda data: None
+        self.link_arrivals = np.zeros(len(self.block.link_peer), np.int64)
+        self._inputs = np.zeros((1, len(self.zone.inputs)))
+        self._payload = np.zeros((1, learner.width), "<f8")
+
+    def begin(self, turn: Turn) -> Floats | None:
+        """Send this tick's message, and return the zone's (m,) inputs, or None for no control."""
+        self.inbox.open(turn.tick)
+        readings = turn.readings if turn.learning else spoiled(turn.readings)
+        self.learner.act(self.block, self.state, turn.tick, readings, self._inputs)
+        self.learner.emit(self.block, self.state, turn.tick, self._payload)
+        config, order, payload = self.inbox.config, self.inbox.order, self._payload.tobytes()
+        self.send(wire.pack(config, self.index, turn.tick, turn.now_s, order, payload))
+        return self._inputs[0]
+
+    def end(self, turn: Turn, readings: Readings) -> None:
+        """Learn from the step that `turn` began, and from whatever mail has come by now."""
+        mail, arrived = self.inbox.collect()
+        if turn.audible is not None:
+            arrived &= turn.audible
+        self.link_arrivals += arrived
+        readings = readings if turn.learning else spoiled(readings)
+        self.learner.advance(self.block, self.state, turn.tick, readings, mail, arrived)
+        self.inbox.open(turn.tick + 1)
+
+    def policy(self) -> tuple[Floats, Floats]:
+        """Copies of the recommended gain (m, p) and bias (m,)."""
+        gain, bias = self.learner.policy(self.state)
+        m, p = self.zone.gain.shape
+        return gain[0, :m, :p].copy(), bias[0, :m].copy()
+
+    def counters(self) -> dict[str, int]:
+        return {name: int(count[0]) for name, count in self.learner.counters(self.state).items()}
+
+    def save(self) -> Arrays:
+        return {name: array.copy() for name, array in self._arrays()}
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        """Continue from `save`, or raise `ValueError`, unchanged, if the arrays do not fit."""
+        arrays = dict(self._arrays())
+        if {k: a.shape for k, a in arrays.items()} != {k: a.shape for k, a in saved.items()}:
+            raise ValueError(f"the saved state of {self.zone.name} does not fit this learner")
+        for name, array in arrays.items():
+            array[...] = saved[name]
+
+    def _arrays(self) -> Iterator[tuple[str, NDArray[np.generic]]]:
+        yield "link_arrivals", self.link_arrivals
+        yield from _arrays_in(self.state, "state")
+
+
+def _arrays_in(value: object, name: str) -> Iterator[tuple[str, NDArray[np.generic]]]:
+    if isinstance(value, np.ndarray):
+        yield name, value
+    elif isinstance(value, tuple):
+        for field, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
+            yield from _arrays_in(item, f"{name}.{field}")

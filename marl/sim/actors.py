@@ -1,0 +1,117 @@
+"""The `actors` engine: one asyncio actor per agent, with ZeroMQ sockets to its neighbours only."""
+
+import asyncio
+from functools import partial
+
+from marl.core.team import Team
+from marl.errors import InputError, RunError
+from marl.job import Job
+from marl.runtime.agent import Agent
+from marl.runtime.transport import Hub, Keys, Links, Peer, reserve_descriptors
+from marl.sim.live import Live
+from marl.sim.lockstep import Lockstep
+from marl.sim.schedule import Fates
+from marl.sim.stage import StageEngine
+from plant_adapters.interface import Bools, Simulator
+
+MAX_AGENTS = 4096
+_STALL_S = 120.0  # sockets within one machine that stay silent for this long are broken
+_GREETING = b"\xc1"  # starts no msgpack value
+
+
+class ActorsEngine(StageEngine):
+    """Runs a simulated plant in lockstep, or a live one on the wall clock.
+
+    The sockets are ZeroMQ's in-process ones, which nothing outside can reach. With `encrypted`
+    they are a site's instead: TCP with CURVE, on loopback.
+    """
+
+    def __init__(self, job: Job, *, encrypted: bool = False) -> None:
+        if len(job.team.zones) > MAX_AGENTS:
+            raise InputError(
+                f"the actors engine runs up to {MAX_AGENTS} agents, not {len(job.team.zones)}: "
+                "use the batch engine"
+            )
+        network = _Sockets(job.team, encrypted)
+        if isinstance(job.plant, Simulator):
+            super().__init__(Lockstep(job, job.plant, network))
+        else:
+            super().__init__(Live(job, job.plant, network))
+
+
+class _Sockets:
+    """Every message crosses a socket, and an injected fault discards it on the far side."""
+
+    def __init__(self, team: Team, encrypted: bool) -> None:
+        n = len(team.zones)
+        self._links = [team.links(agent) for agent in range(n)]
+        self._link_count = len(team.link_peer)
+        self._encrypted = encrypted
+        self._hub: Hub | None = None
+        self._greeted: set[tuple[int, bytes]] = set()
+        self._delivered = 0
+        self._settled: asyncio.Future[None] | None = None
+        reserve_descriptors(3 * n + 2 * self._link_count if encrypted else 2 * n)
+
+    async def open(self, agents: list[Agent]) -> None:
+        keys = Keys.generate() if self._encrypted else None
+        key = keys and keys.public
+        self._hub = Hub(keys, sockets=2 * len(agents))
+        sockets = [
+            Links(
+                self._hub,
+                "tcp://127.0.0.1:*" if keys else f"inproc://agent-{agent.index}",
+                [key] if key else [],
+                agent.inbox.max_bytes,
+                partial(self._deliver, agent),
+            )
+            for agent in agents
+        ]
+        for agent in agents:
+            agent.send = sockets[agent.index].send
+            for sender in agent.block.link_peer:
+                sockets[sender].dial([Peer(sockets[agent.index].endpoint, key)])
+        await self._greet(agents)
+
+    async def _greet(self, agents: list[Agent]) -> None:
+        """A socket drops what is sent before it has connected, so try every link first."""
+        pause_s, waited_s = 0.001, 0.0
+        while len(self._greeted) < self._link_count:
+            if waited_s > _STALL_S:
+                raise RunError("the agents' sockets did not connect")
+            for agent in agents:
+                agent.send(_GREETING + str(agent.index).encode())
+            await asyncio.sleep(pause_s)
+            waited_s += pause_s
+            pause_s *= 1.5
+
+    def _deliver(self, agent: Agent, data: bytes, key: str | None) -> None:
+        if data.startswith(_GREETING):
+            self._greeted.add((agent.index, data))
+            return
+        agent.inbox.receive(data, key)
+        self._delivered += 1
+        if self._delivered == self._link_count:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._settled and not self._settled.done():
+            self._settled.set_result(None)
+
+    def audible(self, fates: Fates, agent: int) -> Bools:
+        return fates.arrived[self._links[agent]]
+
+    async def settle(self, tick: int, fates: Fates) -> None:
+        if self._delivered < self._link_count:
+            loop = asyncio.get_running_loop()
+            self._settled = loop.create_future()
+            timer = loop.call_later(_STALL_S, self._wake)
+            await self._settled
+            timer.cancel()
+        if self._delivered < self._link_count:
+            raise RunError(f"the agents' sockets stopped delivering at step {tick}")
+        self._delivered = 0
+
+    def close(self) -> None:
+        if self._hub:
+            self._hub.close()

@@ -1,0 +1,105 @@
+"""A simulated plant that steps as soon as every actor has acted and the network has settled."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marl.job import Job
+from marl.runtime.actor import act
+from marl.runtime.agent import Turn, row_of
+from marl.runtime.checkpoint import Arrays, nested, section
+from marl.sim.stage import Network, Stage
+from plant_adapters.interface import Floats, Readings, Resumable, Simulator
+
+
+class Lockstep(Stage):
+    """No deadline is measured on a real clock here, so the machine's load changes no result."""
+
+    def __init__(self, job: Job, plant: Simulator, network: Network) -> None:
+        super().__init__(job, network)
+        self.plant = plant
+        self.inputs = np.zeros_like(self.readings.applied)
+        self.fates = self.schedule.at(0)
+        self.going = False
+
+    async def open(self) -> None:
+        await super().open()
+        self.readings = self.plant.start(self.job.seed)
+        self.cue = asyncio.get_running_loop().create_future()
+        for agent in self.agents:
+            self.spawn(partial(act, agent, _Seat(self, agent.index)))
+        await asyncio.sleep(0)
+
+    async def run_until(self, steps: int) -> None:
+        await self._let_actors_run(steps)
+        while self.going:
+            await self.network.settle(self.steps, self.fates)
+            self.readings = readings = self._step_plant()
+            counted = readings.valid & ~self.fates.down
+            np.add(self.cost_sum, readings.cost, out=self.cost_sum, where=counted)
+            self.valid_steps += counted
+            self.steps += 1
+            await self._let_actors_run(steps)
+
+    def _step_plant(self) -> Readings:
+        with np.errstate(all="ignore"):
+            return self.plant.step(self.inputs)
+
+    async def _let_actors_run(self, steps: int) -> None:
+        """Have each actor finish its tick and, unless the run pauses here, begin the next."""
+        self.going = self.steps < steps and not self.stopping
+        self.fates = self.schedule.at(self.steps)
+        cue, self.cue = self.cue, self.cue.get_loop().create_future()
+        cue.set_result(None)
+        await asyncio.sleep(0)  # the loop is first come, first served: every actor runs before us
+        if self.failure:
+            raise self.failure
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        finally:
+            self.readings = Readings._make(array.copy() for array in self.readings)
+            self.plant.close()
+
+    def save(self) -> Arrays:
+        plant = self.plant.save() if isinstance(self.plant, Resumable) else {}
+        return super().save() | nested("plant", plant)
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        """A plant that is not `Resumable` starts again, under the agents as they were."""
+        super().restore(saved)
+        if isinstance(self.plant, Resumable):
+            self.readings = self.plant.restore(section("plant", saved))
+
+
+class _Seat:
+    def __init__(self, stage: Lockstep, index: int) -> None:
+        self._stage = stage
+        self._index = index
+        self._zone = stage.job.team.zones[index]
+        self._inputs = stage.inputs[index, : len(self._zone.inputs)]
+        self._dt_s = stage.plant.dt_s or 1.0
+        self._readings: Readings | None = None
+
+    async def begin(self) -> Turn:
+        stage, index = self._stage, self._index
+        while not stage.going:
+            self._readings = None  # the stage may be restored meanwhile
+            await stage.cue
+        return Turn(
+            stage.steps,
+            self._readings or row_of(stage.readings, index, self._zone),
+            stage.steps * self._dt_s,
+            not stage.fates.down[index],
+            stage.network.audible(stage.fates, index),
+        )
+
+    async def step(self, inputs: Floats | None) -> Readings:
+        self._inputs[:] = inputs
+        await self._stage.cue
+        self._readings = row_of(self._stage.readings, self._index, self._zone)
+        return self._readings

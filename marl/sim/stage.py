@@ -1,0 +1,181 @@
+"""What the engines of real actors share: a whole team in one process, on a loop of its own."""
+
+import asyncio
+import atexit
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marl.core.team import padded
+from marl.job import Job, Snapshot
+from marl.runtime.agent import Agent
+from marl.runtime.checkpoint import Arrays, nested, section
+from marl.sim.schedule import Fates, Schedule
+from plant_adapters.interface import Bools, Readings
+
+T = TypeVar("T")
+
+
+class Network(Protocol):
+    """Carries the agents' messages, having set each agent's `send`."""
+
+    async def open(self, agents: list[Agent]) -> None: ...
+
+    def audible(self, fates: Fates, agent: int) -> Bools | None:
+        """Which of an agent's links work this tick, unless the network itself sees to that."""
+
+    async def settle(self, tick: int, fates: Fates) -> None:
+        """Return once all that can arrive during `tick` has, every agent having sent."""
+
+    def close(self) -> None: ...
+
+
+class Stage:
+    """A team's actors around one plant. Subclasses say when a step is over."""
+
+    def __init__(self, job: Job, network: Network) -> None:
+        self.job = job
+        self.network = network
+        self.schedule = Schedule(job.faults, job.team, job.seed)
+        n = len(job.team.zones)
+        self.agents = [Agent(index, job.team, job.learner, job.seed) for index in range(n)]
+        self.readings = Readings.blank(job.team.zones)
+        self.steps = 0
+        self.cost_sum = np.zeros(n)
+        self.valid_steps = np.zeros(n, np.int64)
+        self.stopping = False
+        self.failure: BaseException | None = None
+        self._actors: list[asyncio.Task[None]] = []
+
+    async def open(self) -> None:
+        await self.network.open(self.agents)
+
+    async def run_until(self, steps: int) -> None:
+        raise NotImplementedError
+
+    def notify(self) -> None:
+        """Called on the loop after `stopping` or `failure` was set."""
+
+    def spawn(self, actor: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Start an actor, whose failure becomes the run's."""
+
+        async def guarded() -> None:
+            try:
+                with np.errstate(all="ignore"):  # a run that diverges is told so, once, above us
+                    await actor()
+            except Exception as error:
+                self.failure = self.failure or error
+                self.notify()
+
+        self._actors.append(asyncio.create_task(guarded()))
+
+    async def close(self) -> None:
+        for actor in self._actors:
+            actor.cancel()
+        await asyncio.gather(*self._actors, return_exceptions=True)
+        self.network.close()
+
+    def snapshot(self) -> Snapshot:
+        gains, biases = zip(*(agent.policy() for agent in self.agents), strict=True)
+        counters = [agent.counters() for agent in self.agents]
+        return Snapshot(
+            steps=self.steps,
+            gain=padded(gains),
+            bias=padded(biases),
+            readings=Readings._make(array.copy() for array in self.readings),
+            cost_sum=self.cost_sum.copy(),
+            valid_steps=self.valid_steps.copy(),
+            link_arrivals=np.concatenate([agent.link_arrivals for agent in self.agents]),
+            counters={name: np.array([c[name] for c in counters]) for name in counters[0]},
+            extras={
+                name: [np.array(extra(agent.state, 0)) for agent in self.agents]
+                for name, extra in self.job.learner.extras.items()
+            },
+        )
+
+    def save(self) -> Arrays:
+        saved: Arrays = {
+            "steps": np.array(self.steps),
+            "cost_sum": self.cost_sum.copy(),
+            "valid_steps": self.valid_steps.copy(),
+        }
+        for agent in self.agents:
+            saved |= nested(f"agent{agent.index}", agent.save())
+        return saved
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        for agent in self.agents:
+            agent.restore(section(f"agent{agent.index}", saved))
+        self.steps = int(saved["steps"].item())
+        self.cost_sum[:] = saved["cost_sum"]
+        self.valid_steps[:] = saved["valid_steps"]
+
+
+class StageEngine:
+    """The `Engine` for a stage. Its loop has a thread, so callers may be in a loop themselves."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="actors", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+        self._or_close(stage.open())
+
+    def run_until(self, steps: int) -> None:
+        try:
+            self._or_close(self._stage.run_until(steps))
+        finally:
+            self._stage.stopping = False
+
+    def stop(self) -> None:
+        self._stage.stopping = True
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._stage.notify)
+
+    def snapshot(self) -> Snapshot:
+        return self._between_turns(self._stage.snapshot)
+
+    def save(self) -> Arrays:
+        return self._between_turns(self._stage.save)
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        self._between_turns(lambda: self._stage.restore(saved))
+
+    def close(self) -> None:
+        if self._loop.is_closed():
+            return
+        atexit.unregister(self.close)
+        try:
+            self._finish(self._stage.close())
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def _or_close(self, work: Coroutine[Any, Any, None]) -> None:
+        """A failed run lets go of its plant at once, whatever its caller does next."""
+        try:
+            self._finish(work)
+        except Exception:
+            self.close()
+            raise
+
+    def _between_turns(self, function: Callable[[], T]) -> T:
+        async def call() -> T:
+            return function()
+
+        return function() if self._loop.is_closed() else self._finish(call())
+
+    def _finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` on the loop. Ctrl-C asks it to stop, and is raised once it has."""
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            self.stop()
+            future.result()
+            raise
