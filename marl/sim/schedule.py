@@ -15,7 +15,7 @@ from plant_adapters.interface import Bools, Floats, Ints
 
 DEADLINE_STEPS = 1.0  # a message that takes this long or longer did not arrive
 _HELD_BACK_STEPS = 2.0  # puts a reordered message behind a next one that is on time
-_WINDOW_DRAWS = 2**16  # small enough to stay in the processor's cache
+_WINDOW_DRAWS = 2**17  # small enough to stay in the processor's cache
 
 
 class Fates(NamedTuple):
@@ -120,15 +120,17 @@ class Schedule:
         if faults.downtime:
             share, length = np.full(n, faults.downtime), np.full(n, faults.downtime_steps)
             self._outages = _Spells(_Draws(seed, "downtime", n), share, length)
-        self.window_ticks = _window_ticks(max(n, links))  # a good number to ask for at once
+        self._perfect = faults == Faults()
+        # A good number of ticks to ask for at once.
+        self.window_ticks = _window_ticks(1 if self._perfect else max(n, links))
         self._window: tuple[int, Fates] | None = None
 
     def at(self, tick: int) -> Fates:
         """The fates of one tick. Neighbouring ticks come from one bulk draw."""
-        row = tick % self.window_ticks
-        first = tick - row
+        first, row = (0, 0) if self._perfect else divmod(tick, self.window_ticks)
+        first *= self.window_ticks
         if self._window is None or self._window[0] != first:
-            end = first + self.window_ticks
+            end = first + (1 if self._perfect else self.window_ticks)
             down, lost = self._losses(first, end)
             delay, copy_delay = (np.where(lost, np.inf, d) for d in self._delays(first, end))
             arrived = np.minimum(delay, copy_delay) < DEADLINE_STEPS
@@ -137,8 +139,11 @@ class Schedule:
         return Fates(down[row], arrived[row], delay[row], copy_delay[row])
 
     def between(self, first: int, end: int) -> tuple[Bools, Bools]:
-        """`down` (T, N) and `arrived` (T, E) for the ticks from `first` up to `end`."""
-        down, lost = self._losses(first, end)
+        """`down` (T, N) and `arrived` (T, E) for the ticks from `first` up to `end`.
+
+        A perfect network gives one row, which stands for all.
+        """
+        down, lost = self._losses(first, first + 1 if self._perfect else end)
         if self._in_use & {"delay_steps", "jitter_steps", "reorder"}:
             lost |= np.minimum(*self._delays(first, end)) >= DEADLINE_STEPS
         return down, ~lost
@@ -221,7 +226,7 @@ class Schedule:
 
 
 def _window_ticks(width: int) -> int:
-    return max(16, _WINDOW_DRAWS // max(width, 1))
+    return min(4096, max(8, _WINDOW_DRAWS // max(width, 1)))
 
 
 def _during(period: Period, first: int, end: int) -> Bools:

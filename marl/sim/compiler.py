@@ -1,0 +1,138 @@
+"""Compiles kernels with numba, from outside, and keeps the machine code between runs."""
+
+import hashlib
+import json
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+from marl.core.kernel import KERNELS
+
+_SHORT_AXIS = 4  # the longest that is worth unrolling
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+_lock = threading.Lock()
+_registered: set[Callable[..., object]] = set()
+_compiled: dict[str, Callable[..., Any]] = {}
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """`function` as machine code that releases the GIL, for arguments of exactly these types.
+
+    numba notices edits only to a function's own file, and two processes that add different entries
+    to one index can mix them up. So each entry gets an index of its own, named after everything
+    that went into it. numba puts it beside the source, or else in the user's cache folder.
+    """
+    signature = tuple(map(numba.typeof, arguments))
+    digest = hashlib.sha256(Path(__file__).read_bytes() + repr(signature).encode())
+    for part in _ingredients(function, set()):
+        digest.update(part)
+    name = f"{function.__name__}_{digest.hexdigest()[:24]}"
+    with _lock:
+        if name not in _compiled:
+            for kernel in set(KERNELS) - _registered:
+                register_jitable(forceinline=True, **_OPTIONS)(kernel)
+                _registered.add(kernel)
+            function.__qualname__ = name
+            try:
+                dispatcher = numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+            except RuntimeError:  # no folder can be written, so every process compiles for itself
+                dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+            dispatcher.compile(signature)
+            _compiled[name] = dispatcher.get_overload(signature)
+        return _compiled[name]
+
+
+def _ingredients(value: Any, visited: set[object]) -> Iterator[bytes]:
+    """The code and constants that compiling `value` bakes in, through every kernel it calls."""
+    if isinstance(value, CodeType):
+        yield value.co_code + repr(value.co_names).encode()
+        yield from _ingredients(value.co_consts, visited)
+    elif isinstance(value, FunctionType) and value not in visited:
+        visited.add(value)
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        yield from _ingredients((value.__code__, value.__defaults__, cells), visited)
+        for used in _globals_used(value):
+            if not isinstance(used, FunctionType) or used in KERNELS:
+                yield from _ingredients(used, visited)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _ingredients(item, visited)
+    elif isinstance(value, np.ndarray):
+        yield pickle.dumps(value)
+    elif isinstance(value, type):
+        yield repr((value, getattr(value, "_fields", ()))).encode()
+    elif isinstance(value, int | float | complex | str | np.generic | None):
+        yield repr(value).encode()
+
+
+def _globals_used(function: FunctionType) -> list[object]:
+    """The globals that `function` may name, directly or as attributes of a module."""
+    names = _names(function.__code__)
+    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    modules = [vars(value) for value in used if isinstance(value, ModuleType)]
+    return used + [module[name] for module in modules for name in names if name in module]
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = [const for const in code.co_consts if isinstance(const, CodeType)]
+    return [*code.co_names, *(name for const in inner for name in _names(const))]
+
+
+def short_axes(value: tuple[Any, ...]) -> str:
+    """For `borrow`: the lengths of the arrays' short axes, all but the first, nested as JSON."""
+
+    def lengths(item: Any) -> list[Any]:
+        if isinstance(item, tuple):
+            return [lengths(part) for part in item]
+        if isinstance(item, np.ndarray) and item.ndim:
+            return [0, *(length * (length <= _SHORT_AXIS) for length in item.shape[1:])]
+        return []
+
+    return json.dumps(lengths(value))
+
+
+def _typed_borrow(_: Any, value: Any, axes: Any) -> Any:
+    """`borrow(value, axes)` returns `value`, nested tuples of arrays that the caller keeps alive.
+
+    The result has no reference counts, which cost a small team more than its arithmetic does.
+    The lengths in `axes`, a constant from `short_axes` or "[]", become constants in the machine
+    code, so that loops over them unroll.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return _borrowed(context, builder, value, arguments[0], json.loads(axes.literal_value))
+
+    return value(value, axes), generate
+
+
+def _borrowed(context: Any, builder: Any, kind: Any, value: Any, lengths: list[Any]) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        items = [
+            _borrowed(
+                context, builder, item, builder.extract_value(value, k), lengths and lengths[k]
+            )
+            for k, item in enumerate(kind)
+        ]
+        return context.make_tuple(builder, kind, items)
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    array.meminfo = cgutils.get_null_value(array.meminfo.type)
+    for axis, length in enumerate(lengths):
+        if length:
+            constant = context.get_constant(types.intp, length)
+            array.shape = builder.insert_value(array.shape, constant, axis)
+    return array._getvalue()
+
+
+borrow = intrinsic(prefer_literal=True)(_typed_borrow)
