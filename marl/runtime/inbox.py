@@ -40,22 +40,26 @@ class Inbox:
         self.on_message: Callable[[], None] | None = None
         self._link_of = {int(peer): link for link, peer in enumerate(peers)}
         self._keys = keys
-        self._payload_bytes = 8 * width
-        self._mail = [np.zeros((len(peers), width)) for _ in range(2)]
-        self._arrived = [np.zeros(len(peers), np.bool_) for _ in range(2)]
+        self._row_bytes = 8 * width
+        # One slot for even ticks and one for odd, written as bytes and read as arrays.
+        self._bytes = [(bytearray(len(peers) * 8 * width), bytearray(len(peers))) for _ in range(2)]
+        self._slots = [
+            (_floats(mail).reshape(len(peers), width), np.frombuffer(arrived, np.bool_))
+            for mail, arrived in self._bytes
+        ]
 
     def open(self, tick: int) -> None:
         """Make `tick` the current one, and forget what came for any other but the next."""
         if tick == self.tick:
             return
-        self._arrived[self.tick & 1].fill(False)
+        self._slots[self.tick & 1][1].fill(False)
         if tick != self.tick + 1:
-            self._arrived[~self.tick & 1].fill(False)
+            self._slots[~self.tick & 1][1].fill(False)
         self.tick = tick
 
     def collect(self) -> tuple[Floats, Bools]:
         """The current tick's payloads (links, width), and which of them came."""
-        return self._mail[self.tick & 1], self._arrived[self.tick & 1]
+        return self._slots[self.tick & 1]
 
     def expects_more(self, patience: int) -> bool:
         """Whether a neighbour heard in the last `patience` ticks has yet to send for this one."""
@@ -67,9 +71,16 @@ class Inbox:
         try:
             if len(data) > self.max_bytes:
                 raise Rejected("oversize")
-            message = wire.decode(data)
-            link = self._authenticated_link(message.sender, key)
-            self._file(link, message, now_s)
+            config, sender, tick, sent_s, order, payload = wire.unpack(data, wire.NEIGHBOUR)
+            named = self._link_of.get(sender)
+            if named is None or (self._keys is not None and key != self._keys[named]):
+                raise Rejected("impostor")
+            link = named
+            if config != self.config:
+                raise Rejected("mismatch")
+            self._check(payload, sent_s, order)
+            self._file(link, tick, sent_s - now_s, payload)
+            self.order = max(self.order, order)
             self.trouble[link] = None
         except Rejected as rejected:
             self.dropped[rejected.args[0]] += 1
@@ -78,31 +89,30 @@ class Inbox:
         if self.on_message:
             self.on_message()
 
-    def _authenticated_link(self, sender: int, key: str | None) -> int:
-        link = self._link_of.get(sender)
-        if link is None or (self._keys is not None and key != self._keys[link]):
-            raise Rejected("impostor")
-        return link
-
-    def _file(self, link: int, message: wire.Message, now_s: float) -> None:
-        if message.config != self.config:
-            raise Rejected("mismatch")
-        if len(message.payload) != self._payload_bytes:
-            too_long = len(message.payload) > self._payload_bytes
-            raise Rejected("oversize" if too_long else "malformed")
-        payload = np.frombuffer(message.payload, "<f8")
-        finite = np.count_nonzero(np.isfinite(payload)) == len(payload)
-        if not (finite and math.isfinite(message.sent_s)):
+    def _check(self, payload: bytes, sent_s: float, order: int) -> None:
+        if len(payload) != self._row_bytes:
+            raise Rejected("oversize" if len(payload) > self._row_bytes else "malformed")
+        if not 0 <= order <= wire.MAX_TICK:
+            raise Rejected("malformed")
+        # Only a float whose top byte is all exponent can be NaN or infinite, and few have one.
+        top = payload[7::8]
+        suspect = 0x7F in top or 0xFF in top
+        if not math.isfinite(sent_s) or (suspect and not np.isfinite(_floats(payload)).all()):
             raise Rejected("nonfinite")
-        self.skew_s[link] = message.sent_s - now_s
-        if abs(self.skew_s[link]) > self.max_skew_s:
+
+    def _file(self, link: int, tick: int, skew_s: float, payload: bytes) -> None:
+        self.skew_s[link] = skew_s
+        if abs(skew_s) > self.max_skew_s:
             raise Rejected("skewed")
-        if not 0 <= message.tick - self.tick <= 1:
-            raise Rejected("stale" if message.tick < self.tick else "early")
-        slot = message.tick & 1
-        if self._arrived[slot][link]:
+        if not 0 <= tick - self.tick <= 1:
+            raise Rejected("stale" if tick < self.tick else "early")
+        mail, arrived = self._bytes[tick & 1]
+        if arrived[link]:
             raise Rejected("repeated")
-        self._mail[slot][link] = payload
-        self._arrived[slot][link] = True
-        self.heard[link] = message.tick
-        self.order = max(self.order, message.order)
+        mail[link * self._row_bytes : (link + 1) * self._row_bytes] = payload
+        arrived[link] = True
+        self.heard[link] = tick
+
+
+def _floats(data: bytes | bytearray) -> Floats:
+    return np.frombuffer(data, "<f8")

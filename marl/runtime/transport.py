@@ -1,7 +1,7 @@
 """ZeroMQ sockets inside an asyncio loop, with CURVE that fails closed.
 
-Sockets are plain ones, watched with `add_reader`, which costs a fraction of `zmq.asyncio`. Nothing
-here blocks: what a peer cannot take is dropped.
+Sockets are plain ones, watched with `add_reader`, which costs a fraction of `zmq.asyncio`. No send
+blocks: what a peer cannot take is dropped.
 """
 
 import asyncio
@@ -64,6 +64,13 @@ def reserve_descriptors(count: int) -> None:
 def sender_key(frame: zmq.Frame) -> str:
     """The key that authenticated a frame of a `Hub.listen` socket. No sender can choose it."""
     return str(frame.get("User-Id"))  # type: ignore[arg-type]
+
+
+def _frames(socket: Socket) -> list[zmq.Frame]:
+    frames = [socket.recv(0, False)]
+    while frames[-1].more:
+        frames.append(socket.recv(0, False))
+    return frames
 
 
 class Hub:
@@ -136,6 +143,10 @@ class Hub:
         self._loop.add_reader(socket.fileno(), self._drain, socket)
         self._loop.call_soon(self._drain, socket)
 
+    def unwatch(self, socket: Socket) -> None:
+        if self._handlers.pop(socket, None):
+            self._loop.remove_reader(socket.fileno())
+
     def send(self, socket: Socket, *frames: bytes) -> None:
         """Send on a watched socket, or drop the message if the peer cannot take it."""
         with contextlib.suppress(zmq.Again):
@@ -144,10 +155,8 @@ class Hub:
         self._loop.call_soon(self._drain, socket)
 
     def close(self) -> None:
-        for socket in self._handlers:
-            self._loop.remove_reader(socket.fileno())
-        self._handlers.clear()
         for socket in self._sockets:
+            self.unwatch(socket)
             socket.close()
         self._context.term()
 
@@ -163,10 +172,7 @@ class Hub:
         for _ in range(_BATCH):
             if not socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
                 return
-            frames = [socket.recv(_NOBLOCK, False)]
-            while frames[-1].more:
-                frames.append(socket.recv(_NOBLOCK, False))
-            handler(frames)
+            handler(_frames(socket))
         self._loop.call_soon(self._drain, socket)
 
     def _authenticate(self, frames: list[zmq.Frame]) -> None:
@@ -200,7 +206,7 @@ class Links:
         self._hub = hub
         self._deliver = deliver
         # Frames up to this far past the limit are counted as oversize; larger ones cut the line.
-        incoming = hub.socket(zmq.SUB, max_bytes + (1 << 20))
+        self._incoming = incoming = hub.socket(zmq.SUB, max_bytes + (1 << 20))
         incoming.subscribe(b"")
         self.endpoint = hub.listen(incoming, endpoint, admitted)
         hub.watch(incoming, self._receive)
@@ -213,6 +219,18 @@ class Links:
     def send(self, data: bytes) -> None:
         """Offer `data` to every neighbour that is connected."""
         self._outgoing.send(data, _NOBLOCK)
+
+    def pull_only(self, timeout_s: float) -> None:
+        """Deliver through `pull` from now on, which is cheaper when what will come is known."""
+        self._hub.unwatch(self._incoming)
+        self._incoming.rcvtimeo = round(1000 * timeout_s)
+
+    def pull(self) -> None:
+        """Block for one message and deliver it, or raise `TimeoutError`."""
+        try:
+            self._receive(_frames(self._incoming))
+        except zmq.Again as error:
+            raise TimeoutError from error
 
     def _receive(self, frames: list[zmq.Frame]) -> None:
         data = frames[0].bytes if len(frames) == 1 else b""

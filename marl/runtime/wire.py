@@ -1,6 +1,6 @@
-"""The bytes that neighbours exchange: one msgpack array a tick, led by the format's version."""
+"""The bytes on every socket: one msgpack array a message, led by the format's version."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 
@@ -9,23 +9,13 @@ MAX_TICK = 2**53
 # Room beyond the expected payload, so that a neighbour with another method is still recognised.
 SLACK_BYTES = 65_536
 
+# Between neighbours, once a tick: the fingerprint of the sender's configuration, its place in the
+# team, the tick, the time on its clock, the operator's newest order, and little-endian float64s.
+NEIGHBOUR = (int, int, int, float, int, bytes)
+
 
 class Rejected(Exception):
     """A message that must not count. Its one argument is the reason, as the counters name it."""
-
-
-class Message(NamedTuple):
-    """What follows the version."""
-
-    config: int  # fingerprint of the sender's configuration
-    sender: int  # its place in the team
-    tick: int
-    sent_s: float  # on the sender's clock
-    order: int  # the operator's newest order that it knows
-    payload: bytes  # little-endian float64
-
-
-_MESSAGE_TYPES = (int, int, int, float, int, bytes)
 
 
 def pack(*fields: object) -> bytes:
@@ -48,11 +38,3 @@ def unpack(data: bytes, types: tuple[type, ...]) -> tuple[Any, ...]:
     if tuple(map(type, fields)) != types:
         raise Rejected("malformed")
     return fields
-
-
-def decode(data: bytes) -> Message:
-    """The inverse of `pack(*message)`."""
-    message = Message(*unpack(data, _MESSAGE_TYPES))
-    if not (0 <= message.tick <= MAX_TICK and 0 <= message.order <= MAX_TICK):
-        raise Rejected("malformed")
-    return message

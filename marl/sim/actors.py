@@ -32,46 +32,44 @@ class ActorsEngine(StageEngine):
                 f"the actors engine runs up to {MAX_AGENTS} agents, not {len(job.team.zones)}: "
                 "use the batch engine"
             )
-        network = _Sockets(job.team, encrypted)
         if isinstance(job.plant, Simulator):
-            super().__init__(Lockstep(job, job.plant, network))
+            super().__init__(Lockstep(job, job.plant, _Sockets(job.team, encrypted, True)))
         else:
-            super().__init__(Live(job, job.plant, network))
+            super().__init__(Live(job, job.plant, _Sockets(job.team, encrypted, False)))
 
 
 class _Sockets:
     """Every message crosses a socket, and an injected fault discards it on the far side."""
 
-    def __init__(self, team: Team, encrypted: bool) -> None:
+    def __init__(self, team: Team, encrypted: bool, lockstep: bool) -> None:
         n = len(team.zones)
         self._links = [team.links(agent) for agent in range(n)]
         self._link_count = len(team.link_peer)
         self._encrypted = encrypted
+        self._lockstep = lockstep
         self._hub: Hub | None = None
+        self._sockets: list[Links] = []
         self._greeted: set[tuple[int, bytes]] = set()
-        self._delivered = 0
-        self._settled: asyncio.Future[None] | None = None
+        self._awaited = 0  # messages that the agent being served has yet to get
         reserve_descriptors(3 * n + 2 * self._link_count if encrypted else 2 * n)
 
     async def open(self, agents: list[Agent]) -> None:
         keys = Keys.generate() if self._encrypted else None
-        key = keys and keys.public
+        key = keys.public if keys else None
         self._hub = Hub(keys, sockets=2 * len(agents))
-        sockets = [
-            Links(
-                self._hub,
-                "tcp://127.0.0.1:*" if keys else f"inproc://agent-{agent.index}",
-                [key] if key else [],
-                agent.inbox.max_bytes,
-                partial(self._deliver, agent),
-            )
-            for agent in agents
-        ]
         for agent in agents:
-            agent.send = sockets[agent.index].send
+            endpoint = "tcp://127.0.0.1:*" if keys else f"inproc://agent-{agent.index}"
+            deliver = partial(self._deliver, agent)
+            links = Links(self._hub, endpoint, [key] if key else [], agent.inbox.max_bytes, deliver)
+            agent.send = links.send
+            self._sockets.append(links)
+        for agent, links in zip(agents, self._sockets, strict=True):
             for sender in agent.block.link_peer:
-                sockets[sender].dial([Peer(sockets[agent.index].endpoint, key)])
+                self._sockets[sender].dial([Peer(links.endpoint, key)])
         await self._greet(agents)
+        if self._lockstep:
+            for links in self._sockets:
+                links.pull_only(_STALL_S)
 
     async def _greet(self, agents: list[Agent]) -> None:
         """A socket drops what is sent before it has connected, so try every link first."""
@@ -88,29 +86,21 @@ class _Sockets:
     def _deliver(self, agent: Agent, data: bytes, key: str | None) -> None:
         if data.startswith(_GREETING):
             self._greeted.add((agent.index, data))
-            return
-        agent.inbox.receive(data, key)
-        self._delivered += 1
-        if self._delivered == self._link_count:
-            self._wake()
-
-    def _wake(self) -> None:
-        if self._settled and not self._settled.done():
-            self._settled.set_result(None)
+        else:
+            agent.inbox.receive(data, key)
+            self._awaited -= 1
 
     def audible(self, fates: Fates, agent: int) -> Bools:
         return fates.arrived[self._links[agent]]
 
-    async def settle(self, tick: int, fates: Fates) -> None:
-        if self._delivered < self._link_count:
-            loop = asyncio.get_running_loop()
-            self._settled = loop.create_future()
-            timer = loop.call_later(_STALL_S, self._wake)
-            await self._settled
-            timer.cancel()
-        if self._delivered < self._link_count:
-            raise RunError(f"the agents' sockets stopped delivering at step {tick}")
-        self._delivered = 0
+    def settle(self, tick: int, fates: Fates) -> None:
+        try:
+            for links, numbers in zip(self._sockets, self._links, strict=True):
+                self._awaited = numbers.stop - numbers.start
+                while self._awaited:
+                    links.pull()
+        except TimeoutError as error:
+            raise RunError(f"the agents' sockets stopped delivering at step {tick}") from error
 
     def close(self) -> None:
         if self._hub:

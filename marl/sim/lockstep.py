@@ -36,17 +36,13 @@ class Lockstep(Stage):
     async def run_until(self, steps: int) -> None:
         await self._let_actors_run(steps)
         while self.going:
-            await self.network.settle(self.steps, self.fates)
-            self.readings = readings = self._step_plant()
+            self.network.settle(self.steps, self.fates)
+            self.readings = readings = self.plant.step(self.inputs)
             counted = readings.valid & ~self.fates.down
             np.add(self.cost_sum, readings.cost, out=self.cost_sum, where=counted)
             self.valid_steps += counted
             self.steps += 1
             await self._let_actors_run(steps)
-
-    def _step_plant(self) -> Readings:
-        with np.errstate(all="ignore"):
-            return self.plant.step(self.inputs)
 
     async def _let_actors_run(self, steps: int) -> None:
         """Have each actor finish its tick and, unless the run pauses here, begin the next."""

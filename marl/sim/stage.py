@@ -27,7 +27,7 @@ class Network(Protocol):
     def audible(self, fates: Fates, agent: int) -> Bools | None:
         """Which of an agent's links work this tick, unless the network itself sees to that."""
 
-    async def settle(self, tick: int, fates: Fates) -> None:
+    def settle(self, tick: int, fates: Fates) -> None:
         """Return once all that can arrive during `tick` has, every agent having sent."""
 
     def close(self) -> None: ...
@@ -64,8 +64,7 @@ class Stage:
 
         async def guarded() -> None:
             try:
-                with np.errstate(all="ignore"):  # a run that diverges is told so, once, above us
-                    await actor()
+                await actor()
             except Exception as error:
                 self.failure = self.failure or error
                 self.notify()
@@ -172,7 +171,9 @@ class StageEngine:
 
     def _finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the loop. Ctrl-C asks it to stop, and is raised once it has."""
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        # The task inherits this state. A run that diverges is told so once, by its caller.
+        with np.errstate(all="ignore"):
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         except KeyboardInterrupt:

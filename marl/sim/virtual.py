@@ -51,7 +51,7 @@ class _Wires:
     def audible(self, fates: Fates, agent: int) -> None:
         return None
 
-    async def settle(self, tick: int, fates: Fates) -> None:
+    def settle(self, tick: int, fates: Fates) -> None:
         for delays in (fates.delay, fates.copy_delay):
             for sender, inbox, delay in zip(
                 self._senders, self._inboxes, delays.tolist(), strict=True
