@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from plant_adapters.interface import Floats, ZoneSpec
+from plant_adapters.interface import Bools, Floats, ZoneSpec
 
 Mode = Literal["cooling", "heating", "both"]
 Values = float | Floats
@@ -75,7 +75,7 @@ class SetpointRules:
             settle_steps=_SETTLE_STEPS,
         )
 
-    def observe(self, temperature_c: Values, outdoor_c: Values, occupied: Values) -> Floats:
+    def observe(self, temperature_c: Values, outdoor_c: Values, occupied: Values | Bools) -> Floats:
         """The (..., p) observation. A signal that is not fed forward may be NaN."""
         signals = {OUTDOOR: outdoor_c, OCCUPIED: occupied}
         observation = np.empty((*np.shape(temperature_c), 1 + len(self.feedforward)))
@@ -84,7 +84,7 @@ class SetpointRules:
             observation[..., column] = signals[signal]
         return observation
 
-    def cost(self, error_k: Values, effort: Values, occupied: Values) -> Values:
+    def cost(self, error_k: Values, effort: Values, occupied: Values | Bools) -> Values:
         """occupied · (T − target)² + effort_weight · effort², given T − target."""
         return occupied * error_k**2 + self.effort_weight * effort**2
 

@@ -1,24 +1,30 @@
 """The kinds of plant that a scenario can name: one module each, loaded on demand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from plant_adapters.interface import LivePlant, Simulator
+from plant_adapters.interface import Floats, LivePlant, Simulator
+
+if TYPE_CHECKING:
+    from marl.job import Snapshot
 
 KINDS = {
     "building": "marl.scenario.kinds.building:Building",
     "lti": "marl.scenario.kinds.lti:Lti",
+    "python": "marl.scenario.kinds.python:Python",
+    "wind-farm": "marl.scenario.kinds.wind_farm:Farm",
+    "thermostat": "marl.scenario.kinds.thermostat:Thermostat",
 }
 
 
 class Table(BaseModel):
     """A table of a scenario file."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Context:
 
     folder: Path  # the scenario file's, against which its relative paths resolve
     out: Path | None = None  # the run's, for files that must outlive the process
+    feedforward: tuple[str, ...] = ()  # signals to add as exogenous observations of these names
 
 
 class PlantKind(Table):
@@ -37,6 +44,7 @@ class PlantKind(Table):
     """
 
     default_method: ClassVar[str | None] = None  # where the usual default does not apply
+    signals: ClassVar[tuple[str, ...]] = ()  # what `[policy] feedforward` may name, if fixed
 
     def build(self, context: Context) -> Simulator | LivePlant:
         """Make the plant, or raise `ValueError` naming the key. Nothing is opened yet."""
@@ -53,3 +61,21 @@ class PlantKind(Table):
     def held_out(self, context: Context) -> tuple[Simulator, int] | None:
         """The plant and number of steps on which a run's result is then evaluated, if any."""
         return None
+
+    def exact_cost(
+        self,
+        plant: Any,
+        gains: Sequence[Floats],
+        biases: Sequence[Floats],
+        extras: Mapping[str, Sequence[Floats]],
+    ) -> float | None:
+        """A policy's long-run cost on the `plant` that `build` made, if that is quick to tell."""
+        return None
+
+    def best_cost(self, plant: Any, asked: bool) -> float | None:
+        """The lowest `exact_cost` of any policy, if that is quick to tell or the user `asked`."""
+        return None
+
+    def figures(self, plant: Any, snapshot: "Snapshot") -> Mapping[str, float]:
+        """Further figures for the summary and the result, from the end of a run."""
+        return {}

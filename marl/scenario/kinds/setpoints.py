@@ -1,22 +1,49 @@
 """The keys that all plants steered by setpoint offsets share."""
 
 import math
+from datetime import date
+from typing import Annotated, ClassVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from marl.scenario.kinds import Context, PlantKind
-from plant_adapters.setpoints import Mode, SetpointRules
+from plant_adapters.setpoints import SIGNALS, Mode, SetpointRules
+
+
+def calendar_day(text: str) -> date:
+    """A day written as "07-31", in a year that has no leap day."""
+    try:
+        month, day = map(int, text.split("-"))
+        return date(2001, month, day)
+    except (ValueError, OverflowError):
+        raise ValueError(f'{text!r} is not a month and day such as "07-31"') from None
+
+
+Day = Annotated[str, AfterValidator(lambda text: f"{calendar_day(text):%m-%d}")]
+Celsius = Annotated[float, Field(ge=0, le=45)]  # which also catches a figure in °F
 
 
 class SetpointKind(PlantKind):
     """A plant whose inputs are offsets on thermostat setpoints."""
 
-    effort_weight: float = Field(SetpointRules.effort_weight, ge=0)
-    max_offset_k: float = Field(SetpointRules.max_offset_k, gt=0, le=10)
-    max_change_k: float | None = Field(None, gt=0)
-    resolution_k: float = Field(SetpointRules.resolution_k, ge=0)
-    min_setpoint_c: float = Field(SetpointRules.min_setpoint_c, ge=0, le=45)
-    max_setpoint_c: float = Field(SetpointRules.max_setpoint_c, ge=0, le=45)
+    signals: ClassVar[tuple[str, ...]] = SIGNALS
+
+    effort_weight: float = Field(
+        SetpointRules.effort_weight, ge=0, description="Cost of squared effort, where 1 K² costs 1."
+    )
+    max_offset_k: float = Field(
+        SetpointRules.max_offset_k, gt=0, le=10, description="How far a setpoint may move."
+    )
+    max_change_k: float | None = Field(None, gt=0, description="How far it may move in one step.")
+    resolution_k: float = Field(
+        SetpointRules.resolution_k, ge=0, description="Offsets are multiples of this."
+    )
+    min_setpoint_c: Celsius = Field(
+        SetpointRules.min_setpoint_c, description="No offset takes a setpoint below this."
+    )
+    max_setpoint_c: Celsius = Field(
+        SetpointRules.max_setpoint_c, description="No offset takes a setpoint above this."
+    )
 
     def rules(self, context: Context, mode: Mode) -> SetpointRules:
         return SetpointRules(

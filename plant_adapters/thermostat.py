@@ -1,0 +1,228 @@
+"""The building model under ordinary thermostats, steered by offsets on their setpoints.
+
+`Thermostats` is the building as found, which the BACnet emulator also serves. `ThermostatPlant`
+gives it the observations, inputs and cost of `plant_adapters.setpoints`.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plant_adapters.building import Rooms
+from plant_adapters.interface import Floats, Readings
+from plant_adapters.noise import chunk_steps, noise_chunk
+from plant_adapters.setpoints import SetpointRules
+from plant_adapters.weather import DAY_S, Weather
+
+_LONGEST_CYCLE_S = 60.0
+_MAX_CYCLES = 2000  # per plant step
+_DENSE_ROOMS = 100  # up to here a dense product beats a sparse one
+_SIGNS = np.array([[1.0], [-1.0]])  # cooling answers a room that is too warm, heating the reverse
+
+
+@dataclass(frozen=True, eq=False)
+class Loops:
+    """Each room's two PI loops, which rest while it lies between their setpoints."""
+
+    cooling_kw: Floats  # (n,) at full demand
+    heating_kw: Floats  # (n,)
+    band_k: float  # the error that alone gives full demand
+    integral_s: float
+    deadband_k: float  # an error counts only beyond half of this
+    sensor_resolution_k: float  # 0 for an exact sensor
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """When people are in, and the setpoints then. Time 0 is midnight at the start of a Monday."""
+
+    cooling_c: Floats  # (n,)
+    heating_c: Floats  # (n,)
+    hours: tuple[float, float]  # from and until; past midnight if the second is the smaller
+    days: int  # in a week, from Monday
+    setback_k: float  # how far each setpoint moves outwards while the rooms are empty
+    people_kw: Floats  # (n,) heat that comes and goes with the people
+
+    def occupied(self, time_s: float) -> bool:
+        arrive_h, leave_h = self.hours
+        day, since_s = divmod(time_s - 3600 * arrive_h, DAY_S)
+        return day % 7 < self.days and since_s < 3600 * ((leave_h - arrive_h) % 24 or 24)
+
+
+class Thermostats:
+    """Rooms, their control loops, a schedule and the weather, in steps of `dt_s`.
+
+    Between steps, the attributes hold what the thermostats would show: `temperature_c` (n,) as the
+    sensors read, `outdoor_c`, `occupied` (n,), the scheduled `cooling_c` and `heating_c` (n,), and
+    `demand_pct` (n,) and `power_kw` (n,) as means over the last step.
+    """
+
+    def __init__(
+        self, rooms: Rooms, names: Sequence[str], loops: Loops, schedule: Schedule, weather: Weather
+    ) -> None:
+        self.names, self.walls, self.dt_s = names, rooms.walls, rooms.dt_s
+        self._loops, self._schedule, self._weather = loops, schedule, weather
+        self._full_kw = np.stack([loops.cooling_kw, loops.heating_kw])
+        self._cycles = _cycles_per_step(rooms, loops)
+        self._rooms = replace(rooms, dt_s=rooms.dt_s / self._cycles)
+        transition = self._rooms.transition()
+        self._transition = transition.toarray() if len(names) <= _DENSE_ROOMS else transition
+        self.start(0)
+
+    def start(self, seed: int) -> None:
+        """Go to step 0, with each room at a setpoint or between them, and its loops settled."""
+        self._seed, self._chunk, self.steps = seed, -1, 0
+        self._follow_clock()
+        self.air_c = np.clip(self.outdoor_c, self.heating_c, self.cooling_c)
+        surplus_kw = self._gains_kw(self.outdoor_c) - self._rooms.conductance() @ self.air_c
+        needed = _SIGNS * surplus_kw / np.where(self._full_kw > 0, self._full_kw, np.inf)
+        self._integral = np.clip(needed, 0, 1)
+        self._show(self._integral)
+
+    def advance(self, cooling_c: Floats | float, heating_c: Floats | float) -> None:
+        """Run one step on these setpoints (n,), in place of the schedule's."""
+        loops, rooms = self._loops, self._rooms
+        setpoints = np.empty_like(self._integral)
+        setpoints[0], setpoints[1] = cooling_c, heating_c
+        rise = rooms.rise_k_per_kw
+        midway_c = self._weather.at((self.steps + 0.5) * self.dt_s)
+        drifts_k = rise * self._gains_kw(midway_c) + self._noise_k()
+        pull_k = _SIGNS * rise * self._full_kw
+        slack_k, total = loops.deadband_k / 2, np.zeros_like(setpoints)
+        for drift_k in drifts_k:
+            error_k = _SIGNS * (self._sensed_c() - setpoints)
+            error = (error_k - error_k.clip(-slack_k, slack_k)) / loops.band_k
+            # Holding the integral within full demand keeps it from winding up in saturation.
+            self._integral = (self._integral + error * (rooms.dt_s / loops.integral_s)).clip(0, 1)
+            demand = (error + self._integral).clip(0, 1)
+            pulled_k = pull_k * demand
+            self.air_c = self._transition @ self.air_c + drift_k - pulled_k[0] - pulled_k[1]
+            total += demand
+        self.steps += 1
+        self._follow_clock()
+        self._show(total / self._cycles)
+
+    def save(self) -> dict[str, NDArray[np.generic]]:
+        return {
+            "steps": np.array(self.steps),
+            "air_c": self.air_c.copy(),
+            "integral": self._integral.copy(),
+            "demand": self._demand.copy(),
+        }
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        self.steps = int(saved["steps"])
+        self.air_c = saved["air_c"].astype(np.float64)
+        self._integral = saved["integral"].astype(np.float64)
+        self._follow_clock()
+        self._show(saved["demand"].astype(np.float64))
+
+    def _follow_clock(self) -> None:
+        schedule, time_s = self._schedule, self.steps * self.dt_s
+        occupied = schedule.occupied(time_s)
+        setback_k = 0.0 if occupied else schedule.setback_k
+        self.outdoor_c = self._weather.at(time_s)
+        self.occupied = np.full(len(self.names), occupied)
+        self.cooling_c = schedule.cooling_c + setback_k
+        self.heating_c = schedule.heating_c - setback_k
+
+    def _show(self, demand: Floats) -> None:
+        self._demand = demand
+        self.temperature_c = self._sensed_c()
+        self.demand_pct: Floats = 100 * (demand * (self._full_kw > 0)).max(axis=0)
+        self.power_kw: Floats = (demand * self._full_kw).sum(axis=0)
+
+    def _sensed_c(self) -> Floats:
+        step_k = self._loops.sensor_resolution_k
+        sensed: Floats = np.rint(self.air_c / step_k) * step_k if step_k else self.air_c
+        return sensed
+
+    def _gains_kw(self, outdoor_c: float) -> Floats:
+        rooms, people_kw = self._rooms, self.occupied * self._schedule.people_kw
+        return outdoor_c / rooms.envelope_k_per_kw + rooms.heat_gain_kw + people_kw
+
+    def _noise_k(self) -> Floats:
+        """This step's disturbances (cycles, n), which depend on the seed and the step alone."""
+        width = self._cycles * len(self.names)
+        chunk, row = divmod(self.steps, chunk_steps(width))
+        if chunk != self._chunk:
+            draws = noise_chunk(self._seed, chunk, width).reshape(-1, self._cycles, len(self.names))
+            self._chunk, self._noise = chunk, draws * self._rooms.noise_k
+        noise_k: Floats = self._noise[row]
+        return noise_k
+
+
+def _cycles_per_step(rooms: Rooms, loops: Loops) -> int:
+    """Enough cycles of the loops that none overshoots by being sampled."""
+    loop_kw_per_k = np.maximum(loops.cooling_kw, loops.heating_kw) / loops.band_k
+    stiffness = (loop_kw_per_k + rooms.conductance().diagonal()) / rooms.capacity_kj_per_k
+    cycle_s = min(_LONGEST_CYCLE_S, 0.5 / float(stiffness.max()), loops.integral_s / 2)
+    if rooms.dt_s > _MAX_CYCLES * cycle_s:
+        raise ValueError(
+            f"dt_s: the loops of these rooms need a cycle of {cycle_s:.3g} s, and a step may hold "
+            f"{_MAX_CYCLES} cycles; shorten the step, or raise capacity_kj_per_k or band_k"
+        )
+    return math.ceil(rooms.dt_s / cycle_s)
+
+
+class ThermostatPlant:
+    """One agent per thermostat. Effort is the demand in per cent.
+
+    As on site, an empty room is left to its thermostat and is out of learning, unless
+    `control_unoccupied`. Its readings stay finite.
+    """
+
+    def __init__(
+        self,
+        thermostats: Thermostats,
+        rules: SetpointRules,
+        target_c: Floats,
+        control_unoccupied: bool = False,
+    ) -> None:
+        self.thermostats, self.rules, self.target_c = thermostats, rules, target_c
+        self.zones = [rules.spec(*zone) for zone in zip(thermostats.names, target_c, strict=True)]
+        self.edges = thermostats.walls
+        self.dt_s = thermostats.dt_s
+        self._control_unoccupied = control_unoccupied
+
+    def start(self, seed: int) -> Readings:
+        self.thermostats.start(seed)
+        blank = Readings.blank(self.zones)
+        return self._read(blank.cost, blank.applied, blank.valid)
+
+    def step(self, inputs: Floats) -> Readings:
+        building, rules = self.thermostats, self.rules
+        baselines = building.cooling_c, building.heating_c
+        ours = building.occupied | self._control_unoccupied
+        offsets = rules.limit(inputs, self._readings.applied, *baselines)
+        offsets[~ours] = 0.0
+        building.advance(*rules.setpoints(offsets, *baselines))
+        error_k = building.temperature_c - self.target_c
+        cost = rules.cost(error_k, building.demand_pct, building.occupied)
+        return self._read(np.asarray(cost), offsets, ours)
+
+    def meters(self) -> tuple[Floats, Floats]:
+        building = self.thermostats
+        return building.power_kw, building.occupied * np.abs(building.air_c - self.target_c)
+
+    def save(self) -> dict[str, NDArray[np.generic]]:
+        _, cost, applied, valid = self._readings
+        return {**self.thermostats.save(), "cost": cost, "applied": applied, "valid": valid}
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> Readings:
+        self.thermostats.restore(saved)
+        cost, applied = (saved[key].astype(np.float64) for key in ("cost", "applied"))
+        return self._read(cost, applied, saved["valid"].astype(np.bool_))
+
+    def close(self) -> None:
+        """Nothing is open."""
+
+    def _read(self, cost: Floats, applied: Floats, was_ours: NDArray[np.bool_]) -> Readings:
+        building = self.thermostats
+        seen = self.rules.observe(building.temperature_c, building.outdoor_c, building.occupied)
+        valid = was_ours & (building.occupied | self._control_unoccupied)
+        self._readings = Readings(seen, cost, applied, valid)
+        return self._readings
