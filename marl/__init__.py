@@ -1,1 +1,49 @@
-"""Agents that learn their own linear controllers over a network."""
+"""Agents that learn their own linear controllers over a network.
+
+Names load on first use, so that importing a part of the package costs only that part.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from marl.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from marl.record import read_record
+    from marl.result import Result
+    from marl.runner import run
+    from marl.scenario import Scenario, builtin_names, load
+
+_HOMES = {
+    "Result": "marl.result",
+    "Scenario": "marl.scenario",
+    "builtin_names": "marl.scenario",
+    "load": "marl.scenario",
+    "read_record": "marl.record",
+    "run": "marl.runner",
+}
+
+__all__ = [
+    "InputError",
+    "Result",
+    "RunError",
+    "Scenario",
+    "builtin_names",
+    "load",
+    "read_record",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in ("analysis", "scenario", "wiring"):
+        return import_module(f"marl.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("marl-lqr")
+    raise AttributeError(f"module 'marl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,8 +1,8 @@
 """A building as a network of thermal resistances and capacities, with one agent per room.
 
-    x_i' = x_i + dt/C_i · ((outdoor − x_i)/R_i + Σ_j (x_j − x_i)/R_wall + u_i + gain_i)
-               + noise · √dt/C_i · w_i
-    c_i  = (x_i − target_i)² + effort_weight · u_i²
+x_i' = x_i + dt/C_i · ((outdoor − x_i)/R_i + Σ_j (x_j − x_i)/R_wall + u_i + gain_i)
+           + noise · √dt/C_i · w_i
+c_i  = (x_i − target_i)² + effort_weight · u_i²
 """
 
 import math
@@ -141,7 +141,7 @@ def building_plant(
     zones = [
         ZoneSpec.of(
             names[i] if names else f"zone-{i}",
-            ("temperature", "outdoor")[:p],
+            ("temperature_c", "outdoor_c")[:p],
             ("heat_kw",),
             target=(target[i], np.nan)[:p],
             exogenous=(False, True)[:p],

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from plant_adapters.integral import targeted, widened
 from plant_adapters.interface import Bools, Floats, Readings, ZoneSpec
 from plant_adapters.linear_model import LinearModel
 from plant_adapters.noise import chunk_steps, noise_chunk
@@ -35,6 +36,7 @@ class LinearPlant:
         self.dt_s = dt_s
         self.changes = dict(sorted((changes or {}).items()))
         self.reset_steps = 0
+        self._later = [(k, replace(model, offset=o)) for k, o in reversed(self.changes.items())]
         self._seed = 0
         self._steps = 0
         self._x = model.x0
@@ -42,8 +44,34 @@ class LinearPlant:
 
     def model_at(self, step: int) -> LinearModel:
         """The model that takes the plant from `step` to the next."""
-        offset = self._offset_at(step)
-        return self.model if offset is self.model.offset else replace(self.model, offset=offset)
+        return next((later for first, later in self._later if first <= step), self.model)
+
+    def with_integrals(self, memory_steps: int) -> "LinearPlant":
+        """This plant with the sums of `plant_adapters.integral` as states, so it stays linear."""
+        model, n = self.model, len(self.model.x0)
+        summed: list[int] = []
+        zones = []
+        for zone, spec in zip(model.zones, self.zones, strict=True):
+            states = zone.observes[targeted(spec)]
+            own = n + len(summed) + np.arange(len(states))
+            zones.append(replace(zone, observes=np.append(zone.observes, own)))
+            summed += states.tolist()
+        k, errors = len(summed), -model.target[summed]
+        picked = sparse.eye_array(n, format="csr")[summed]
+        leak = sparse.eye_array(k) * (1 - 1 / memory_steps)
+        B, noise = (
+            sparse.vstack([matrix, sparse.csr_array((k, matrix.shape[1]))], format="csr")
+            for matrix in (model.B, model.noise_factor)
+        )
+        A = sparse.block_array([[model.A, None], [picked, leak]], format="csr")
+        target, x0 = np.pad(model.target, (0, k)), np.pad(model.x0, (0, k))
+        return LinearPlant(
+            LinearModel(A, B, np.append(model.offset, errors), noise, target, x0, tuple(zones)),
+            [widened(spec) for spec in self.zones],
+            self.edges,
+            self.dt_s,
+            {step: np.append(offset, errors) for step, offset in self.changes.items()},
+        )
 
     def start(self, seed: int) -> Readings:
         self._seed, self._steps, self._x = seed, 0, self.model.x0
@@ -56,7 +84,7 @@ class LinearPlant:
         # A run that diverges is reported from its readings, not by NumPy's warnings.
         with np.errstate(over="ignore", invalid="ignore"):
             x, cost = layout.advance(self._x, applied)
-            x += self._offset_at(self._steps)
+            x += self.model_at(self._steps).offset
             x += self._noise_now()
         self._steps += 1
         restart = self.reset_steps and self._steps % self.reset_steps == 0
@@ -82,12 +110,6 @@ class LinearPlant:
 
     def _unstepped(self) -> Readings:
         return Readings.blank(self.zones)._replace(observation=self._layout.observe(self._x))
-
-    def _offset_at(self, step: int) -> Floats:
-        for first in reversed(self.changes):
-            if first <= step:
-                return self.changes[first]
-        return self.model.offset
 
     def _noise_now(self) -> Floats:
         factor = self.model.noise_factor

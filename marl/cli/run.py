@@ -1,0 +1,85 @@
+"""`marl run`."""
+
+import shlex
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from marl.errors import InputError
+
+
+def run(
+    scenario: Annotated[
+        str | None, Argument(help="A TOML file or a built-in name.  [default: four-zone]")
+    ] = None,
+    engine: Annotated[
+        str | None, Option(help="actors (over ZeroMQ; the default), virtual or batch.")
+    ] = None,
+    method: Annotated[str | None, Option(help="The learning method, such as zodpo.")] = None,
+    steps: Annotated[int | None, Option(help="Plant steps in the run. Every step counts.")] = None,
+    seed: Annotated[int | None, Option(help="Of all noise, probes and faults.")] = None,
+    loss: Annotated[float | None, Option(help="The chance of losing each message.")] = None,
+    out: Annotated[
+        Path | None, Option(help="The run's folder.  [default: a new one under runs/]")
+    ] = None,
+    keys: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5."),
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with the run in --out, or the scenario's latest.")
+    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    optimum: Annotated[
+        bool | None, Option(help="Wait for exact costs and the optimum.  [default: if quick]")
+    ] = None,
+) -> None:
+    """Learn controllers for a scenario, and write result.json and the history."""
+    from marl.runner import Request, option_keys, perform
+
+    _show_plant_logs()
+    overrides = dict(map(_assignment, keys or ())) | option_keys(engine, method, steps, seed, loss)
+    result, received = perform(
+        Request(scenario, overrides, out, resume, overwrite, optimum, True, always_saves=True)
+    )
+    with suppress(OSError):  # after a hang-up there is no terminal to tell
+        print(result.summary(), flush=True)
+        if result.status == "interrupted":
+            folder = shlex.quote(str(result.out))
+            print(f"Go on with: marl run --resume --out {folder}", file=sys.stderr)
+    if received and result.status == "interrupted":
+        raise typer.Exit(128 + received)
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, where the value is TOML, or else plain text."""
+    import tomllib
+
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise InputError(f"--set {text}: write KEY=VALUE, such as plant.noise=5")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        return key, value
+
+
+def _show_plant_logs() -> None:
+    """A live plant tells what it writes or would write, and who has taken a zone."""
+    import logging
+
+    class ToStandardError(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            # Looked up each time, because the progress bar replaces the stream while it shows.
+            with suppress(OSError):
+                print(self.format(record), file=sys.stderr)
+
+    handler = ToStandardError()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("plant_adapters")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)

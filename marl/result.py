@@ -1,0 +1,151 @@
+"""What a run learned: as an object, as result.json, and in words."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from marl.history import History
+from marl.job import Snapshot
+from marl.scenario.start import RESULT_VERSION
+from plant_adapters.interface import Floats, ZoneSpec
+
+
+@dataclass(frozen=True, eq=False)
+class AgentPolicy:
+    """One agent's u = gain @ y + bias, in the plant's own units and without the probe."""
+
+    name: str
+    observations: tuple[str, ...]  # (p,) what y holds
+    inputs: tuple[str, ...]  # (m,)
+    gain: Floats  # (m, p)
+    bias: Floats  # (m,)
+    extras: Mapping[str, Floats]  # the tables of a policy that is not affine
+
+    def plain(self) -> dict[str, Any]:
+        extras = {name: table.tolist() for name, table in self.extras.items()}
+        return {
+            "name": self.name,
+            "observations": self.observations,
+            "inputs": self.inputs,
+            "gain": self.gain.tolist() if self.gain.size else [],
+            "bias": self.bias.tolist(),
+        } | ({"extras": extras} if extras else {})
+
+
+def agent_policies(zones: Sequence[ZoneSpec], snapshot: Snapshot) -> list[AgentPolicy]:
+    """The snapshot's policies, unpadded."""
+    return [
+        AgentPolicy(
+            zone.name,
+            zone.observations,
+            zone.inputs,
+            snapshot.gain[a, : len(zone.inputs), : len(zone.observations)],
+            snapshot.bias[a, : len(zone.inputs)],
+            {name: tables[a] for name, tables in snapshot.extras.items()},
+        )
+        for a, zone in enumerate(zones)
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The end of a run. Costs are per step, for the whole plant, and None where not known."""
+
+    status: Literal["finished", "interrupted"]
+    scenario: str
+    method: str
+    engine: str
+    seed: int
+    steps: int
+    building_time_s: float | None
+    # Exact costs are those of the first and the learned policy in the long run. Measured ones are
+    # what the plant paid, probing included, in the first and the last tenth of the run.
+    cost_basis: Literal["exact", "measured"]
+    cost_before: float | None
+    cost_after: float | None
+    optimum: float | None  # the lowest cost of any policy of this structure
+    running_cost: float | None  # measured over the whole run
+    figures: Mapping[str, float]
+    evaluation: Mapping[str, Any] | None  # of the frozen policy on held-out conditions
+    notes: Sequence[str]
+    agents: Sequence[AgentPolicy]
+    history: History = field(metadata={"stored": False})
+    out: Path | None = field(metadata={"stored": False})
+
+    @property
+    def gains(self) -> list[Floats]:
+        return [agent.gain for agent in self.agents]
+
+    @property
+    def biases(self) -> list[Floats]:
+        return [agent.bias for agent in self.agents]
+
+    @property
+    def gap(self) -> float | None:
+        """How far the learned policy's cost is above the optimum, as a share of it."""
+        if self.cost_after is None or not self.optimum:
+            return None
+        return (self.cost_after - self.optimum) / abs(self.optimum)
+
+    def to_json(self) -> str:
+        """The text of result.json, with one key or one agent on each line."""
+        keys = {f.name: getattr(self, f.name) for f in fields(self) if f.metadata.get("stored", 1)}
+        agents = keys.pop("agents")
+        if self.evaluation is None:
+            del keys["evaluation"]
+        encode = json.JSONEncoder(allow_nan=False).encode
+        head = {"version": RESULT_VERSION, **keys, "gap": self.gap}
+        lines = "".join(f"  {encode(key)}: {encode(value)},\n" for key, value in head.items())
+        listed = ",\n".join(f"    {encode(agent.plain())}" for agent in agents)
+        return f'{{\n{lines}  "agents": [\n{listed}\n  ]\n}}\n'
+
+    def summary(self) -> str:
+        """A few plain lines for a person."""
+        count = len(self.agents)
+        title = (
+            f"{self.scenario}: {count:,} agent{'s' * (count != 1)}, {self.method},"
+            f" {self.engine} engine, seed {self.seed}"
+        )
+        steps = f"{self.steps:,}" + " (interrupted)" * (self.status == "interrupted")
+        rows = [("Plant steps", steps)]
+        if self.building_time_s is not None:
+            rows.append(("Building time", duration(self.building_time_s)))
+        rows += self._cost_rows()
+        figures = {f"held-out {key}": value for key, value in (self.evaluation or {}).items()}
+        rows += [
+            (name.replace("_", " ").capitalize(), f"{value:,.6g}")
+            for name, value in {**self.figures, **figures}.items()
+            if isinstance(value, float)
+        ]
+        if self.out is not None:
+            rows.append(("Saved in", str(self.out)))
+        width = max(len(label) for label, _ in rows)
+        lines = [f"  {label:{width}}  {text}" for label, text in rows]
+        return "\n".join([title, *lines, *self.notes])
+
+    def _cost_rows(self) -> list[tuple[str, str]]:
+        if self.cost_before is None or self.cost_after is None:
+            return []
+        before, after = f"{self.cost_before:,.6g}", f"{self.cost_after:,.6g}"
+        if self.cost_basis == "measured":
+            before += " (measured, first tenth of the run)"
+            after += " (measured, last tenth, with probing)"
+        rows = [("Cost before", before), ("Cost after", after)]
+        if self.optimum is not None:
+            rows.append(("Optimum", f"{self.optimum:,.6g}"))
+        if self.gap is not None:
+            rows.append(("Gap to optimum", f"{self.gap:,.2%}"))
+        return rows
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def duration(seconds: float) -> str:
+    """A span of time in the largest unit of which it has two or more."""
+    for unit, size in (("years", 365.25 * 86_400), ("days", 86_400), ("hours", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.3g} s"

@@ -1,0 +1,233 @@
+"""`marl.run`: from a scenario and its options to a result, and the files that go with it."""
+
+import json
+import math
+import os
+import signal
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from marl import folder, wiring
+from marl.errors import InputError, RunError
+from marl.interrupts import Interrupts
+from marl.job import Job
+from marl.progress import progress_bar
+from marl.record import Diary, read_diary, write_file
+from marl.result import Result, agent_policies
+from marl.runtime import checkpoint
+from marl.scenario import Scenario, Source, load
+from marl.scenario.start import RESULT_FILE
+from marl.scoring import Scorer
+from marl.session import Session
+from plant_adapters.interface import LivePlant, PlantError
+
+DEFAULT_SCENARIO = "four-zone"
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run as it was asked for. See `run`."""
+
+    scenario: "Source | None"
+    overrides: Mapping[str, Any]
+    out: Path | None
+    resume: bool
+    overwrite: bool
+    optimum: bool | None
+    progress: bool
+    always_saves: bool = False  # under runs/, if there is no `out`
+
+
+def run(
+    scenario: "Source | None" = None,
+    *,
+    engine: str | None = None,
+    method: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    loss: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    graph: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    optimum: bool | None = None,
+    progress: bool = False,
+) -> Result:
+    """Learn on a built-in scenario, a TOML file, a dict of tables, a `Scenario` or a plant.
+
+    The options are those of `marl run`, with a networkx `graph` for the network and any dotted
+    keys as `overrides`. Files are written only given `out`, or for a live plant. Ctrl-C returns
+    what was learned so far, with a warning. Raises `InputError` or `RunError`.
+    """
+    keys = {**(overrides or {}), **option_keys(engine, method, steps, seed, loss)}
+    if graph is not None:
+        keys |= {f"network.{key}": None for key in ("edges", "shape", "file", "sides", "radius")}
+        keys["network.graph"] = graph
+    path = None if out is None else Path(out)
+    result, received = perform(Request(scenario, keys, path, resume, overwrite, optimum, progress))
+    if received not in (None, signal.SIGINT):
+        signal.raise_signal(received)  # the plant is released, and the caller's handler is back
+    if result.status == "interrupted":
+        warnings.warn(f"the run was interrupted after {result.steps:,} steps", stacklevel=2)
+    return result
+
+
+def option_keys(
+    engine: str | None, method: str | None, steps: int | None, seed: int | None, loss: float | None
+) -> dict[str, Any]:
+    """The scenario keys that the options of a run stand for."""
+    keys = {"run.engine": engine, "run.steps": steps, "run.seed": seed}
+    keys |= {"learner.method": method, "faults.loss": loss}
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def perform(request: Request) -> tuple[Result, int | None]:
+    """The result, and the signal that came during the run, if any."""
+    if request.resume and request.overwrite:
+        raise InputError("--resume and --overwrite exclude each other")
+    earlier = None
+    if request.resume:
+        request, earlier = _resumed(request)
+    source = DEFAULT_SCENARIO if request.scenario is None else request.scenario
+    scenario = load(source, request.overrides)
+    with ExitStack() as stack:
+        out, job = request.out, None
+        if out is None and not request.always_saves:
+            job = wiring.build_job(scenario, scenario.run.seed)
+        if job is None or isinstance(job.plant, LivePlant):
+            reuse = request.resume or request.overwrite
+            out = stack.enter_context(folder.claimed(out, scenario.name, reuse=reuse))
+            job = wiring.build_job(scenario, scenario.run.seed, out)
+        diary = _diary(scenario, job, request, earlier)
+        try:
+            return _learn(scenario, job, diary, replace(request, out=out))
+        except PlantError as error:
+            raise RunError(f"{scenario.source}: the plant failed: {error}") from error
+
+
+def _resumed(request: Request) -> tuple[Request, Diary]:
+    """The request with whatever it leaves out taken from the earlier run, and that run's diary."""
+    source = request.scenario
+    out = request.out or folder.latest(load(DEFAULT_SCENARIO if source is None else source).name)
+    earlier = read_diary(out)
+    if source is None and earlier.source is None:
+        raise InputError(f"{out}: its scenario was made in Python, so pass that again to resume")
+    overrides = {**earlier.overrides, **request.overrides}
+    source = earlier.source if source is None else source
+    return replace(request, scenario=source, overrides=overrides, out=out), earlier
+
+
+def _diary(scenario: Scenario, job: Job, request: Request, earlier: Diary | None) -> Diary:
+    diary = Diary(
+        name=scenario.name,
+        source=scenario.origin,
+        folder=str(scenario.folder),
+        overrides={key: value for key, value in request.overrides.items() if _is_plain(value)},
+        scenario=scenario.resolved(),
+        agents=[zone.name for zone in job.team.zones],
+        dt_s=job.plant.dt_s,
+        planned_steps=wiring.run_length(scenario, job),
+    )
+    if earlier is not None:
+        for key, then, now in _differences(earlier.scenario, diary.scenario):
+            if key != "run.steps":
+                raise InputError(
+                    f"{request.out}: cannot resume, because {key} was {then!s:.60} and is now"
+                    f" {now!s:.60}; to go on from its policy, name it as [policy] start"
+                )
+        diary.events = earlier.events
+    return diary
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _differences(then: Any, now: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(then, dict) and isinstance(now, dict):
+        for name in then | now:
+            yield from _differences(then.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+    elif then != now:
+        yield key, then, now
+
+
+def _learn(
+    scenario: Scenario, job: Job, diary: Diary, request: Request
+) -> tuple[Result, int | None]:
+    out = request.out
+    saved = checkpoint.read(out / folder.CHECKPOINT_FILE) if out and request.resume else None
+    scorer = Scorer(scenario.plant, job, request.optimum)
+    scorer.notes += [saved.warning] if saved and saved.warning else []
+    with (
+        Interrupts(patient=isinstance(job.plant, LivePlant)) as interrupts,
+        closing(wiring.build_engine(scenario, job)) as engine,
+    ):
+        interrupts.on_signal = engine.stop
+        session = Session(job, engine, scorer, diary, out)
+        if saved is not None:
+            session.resume(saved)
+        with progress_bar(scenario.name, shown=request.progress) as progress:
+            session.advance(interrupts, progress)
+        # Written before anything that could be slow or fail: releasing a plant, the optimum.
+        result = _written(_measured(scenario, job, session, diary, out))
+    return _written(_scored(result, scenario, job, session, scorer)), interrupts.received
+
+
+def _measured(
+    scenario: Scenario, job: Job, session: Session, diary: Diary, out: Path | None
+) -> Result:
+    steps, history = session.latest.steps, session.history
+    return Result(
+        status="finished" if diary.status == "finished" else "interrupted",
+        scenario=scenario.name,
+        method=scenario.method,
+        engine=scenario.run.engine,
+        seed=job.seed,
+        steps=steps,
+        building_time_s=steps * job.plant.dt_s if job.plant.dt_s else None,
+        cost_basis="measured",
+        cost_before=history.mean_cost(0.0, 0.1),
+        cost_after=history.mean_cost(0.9, 1.0),
+        optimum=None,
+        running_cost=history.mean_cost(),
+        figures={},
+        evaluation=None,
+        notes=[],
+        agents=agent_policies(job.team.zones, session.latest),
+        history=history,
+        out=out,
+    )
+
+
+def _scored(
+    result: Result, scenario: Scenario, job: Job, session: Session, scorer: Scorer
+) -> Result:
+    """`result` with whatever is known exactly, and its evaluation."""
+    before, after = (scorer.cost(at, result.steps) for at in (session.first, session.latest))
+    if before is not None and after is not None:
+        if not math.isfinite(before + after):
+            cause = "the run diverged: the policy has no finite cost"
+            session.fail(cause)
+            if result.out is not None:
+                (result.out / RESULT_FILE).unlink()
+            raise RunError(cause)
+        result = replace(result, cost_basis="exact", cost_before=before, cost_after=after)
+        result = replace(result, optimum=scorer.optimum(result.steps))
+    figures = scenario.plant.figures(job.plant, session.latest)
+    figures = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
+    return replace(result, figures=figures, notes=scorer.notes)
+
+
+def _written(result: Result) -> Result:
+    if result.out is not None:
+        write_file(result.out / RESULT_FILE, result.to_json())
+    return result

@@ -1,0 +1,81 @@
+"""`kind = "lti"`: x' = A x + B u + offset + w, shared out among `[[agent]]` tables."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from marl.scenario.fields import MAX_AGENTS, Index, Matrix, Name, Numbers, StoredMatrix
+from marl.scenario.kinds import Context, PlantKind, Table
+
+if TYPE_CHECKING:
+    from plant_adapters.linear import LinearPlant
+
+_ARRAYS = ("A", "B", "noise_cov", "offset", "target", "x0")
+
+
+class Agent(Table):
+    """What one agent sees, sets and pays for. Indices start at 0."""
+
+    name: Name | None = Field(None, description="By default agent-0, agent-1 and so on.")
+    observes: list[Index] = Field(description="The states in its policy.")
+    controls: list[Index] = Field(description="Its inputs. Each has one owner.")
+    Q: Matrix = Field(description="Weighs x − target over cost_states.")
+    R: Matrix = Field(description="Weighs u over cost_inputs.")
+    cost_states: list[Index] | None = Field(None, description="By default, observes.")
+    cost_inputs: list[Index] | None = Field(None, description="By default, controls.")
+    gain: Matrix = Field(0.0, description="Of the initial policy u = gain · y + bias.")
+    bias: Numbers = None
+    low: Numbers = Field(None, description="Lowest inputs.")
+    high: Numbers = Field(None, description="Highest inputs.")
+
+
+class Lti(PlantKind):
+    """Any linear time-invariant plant."""
+
+    file: str | None = Field(None, description="A .npz or .mat file with the arrays left out here.")
+    A: StoredMatrix = None
+    B: StoredMatrix = None
+    noise_cov: StoredMatrix = Field(None, description="Of w. It may be singular.")
+    offset: StoredMatrix = None
+    target: StoredMatrix = None
+    x0: StoredMatrix = Field(None, description="The state at step 0.")
+    continuous: bool = Field(False, description="The model gives dx/dt; inputs are held a step.")
+    dt_s: float | None = Field(None, gt=0, description="Seconds per step.")
+    agent: list[Agent] = Field(min_length=1, max_length=MAX_AGENTS)
+
+    def build(self, context: Context) -> "LinearPlant":
+        from plant_adapters.lti import LtiAgent, lti_plant
+
+        given = self._arrays(context)
+        for key in ("A", "B"):
+            if key not in given:
+                raise ValueError(
+                    f"{key}: is missing" + (f", also in {self.file}" if self.file else "")
+                )
+        return lti_plant(
+            agents=[LtiAgent(**dict(agent)) for agent in self.agent],
+            dt_s=self.dt_s,
+            continuous=self.continuous,
+            feedforward=[int(s[1:]) for s in context.feedforward if s[1:].isdecimal()],
+            **given,
+        )
+
+    def _arrays(self, context: Context) -> dict[str, Any]:
+        from plant_adapters.matrices import find_name, read_arrays, read_matrix
+
+        given: dict[str, Any] = {}
+        key = "file"
+        try:
+            stored = read_arrays(context.folder / self.file) if self.file else {}
+            for key in _ARRAYS:
+                value, name = getattr(self, key), find_name(key, stored)
+                if isinstance(value, str | os.PathLike):
+                    given[key] = read_matrix(context.folder, os.fspath(value), key)
+                elif value is not None:
+                    given[key] = value
+                elif name is not None:
+                    given[key] = stored[name]
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from error
+        return given

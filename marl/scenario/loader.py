@@ -1,0 +1,293 @@
+"""From a name, a TOML file or a dict to a `Scenario`."""
+
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel
+
+from marl.core.learner import Method
+from marl.errors import InputError
+from marl.learners import DEFAULT_METHOD, METHODS, method_class
+from marl.scenario.kinds import KINDS, PlantKind
+from marl.scenario.tables import Network, Policy, RunSettings
+from marl.scenario.validation import KeyProblem, respelled, spelled, suggestion, validated
+from marl.sim.faults import Faults
+from plant_adapters.interface import LivePlant, Simulator
+
+VERSION = 1
+MAX_BYTES = 16 * 2**20
+BUILTIN = Path(__file__).parent / "builtin"
+# Top-level lists of tables that belong to the plant.
+PLANT_LISTS = ("agent", "zone")
+TABLES: Mapping[str, type[BaseModel]] = {
+    "network": Network,
+    "faults": Faults,
+    "policy": Policy,
+    "run": RunSettings,
+}
+_TOP_KEYS = ("version", "plant", *PLANT_LISTS, "learner", *TABLES)
+# These describe the plant, so they may stay in a file whose method has no use for them.
+HINTS = ("input_scale", "settle_steps")
+
+Source: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Scenario | Simulator | LivePlant"
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """A scenario whose keys are valid. What needs the plant itself is checked by `marl.wiring`."""
+
+    name: str
+    source: str  # what messages call it
+    folder: Path  # against which its relative paths resolve
+    tables: Mapping[str, Any]  # as given, after overrides
+    kind: str
+    plant: PlantKind
+    network: Network
+    faults: Faults
+    policy: Policy
+    run: RunSettings
+    method: str
+
+    @cached_property
+    def settings(self) -> Method:
+        """The method with its keys."""
+        with self.blaming("learner.method"):
+            model = method_class(importable(self.method, self.folder))
+        with self.blaming():
+            given = respelled(self.tables.get("learner", {}), ["method", *model.model_fields], ())
+            unused = {"method", *HINTS} - model.model_fields.keys()
+            keys = {key: value for key, value in given.items() if key not in unused}
+            return validated(
+                model, {**self.plant.learner_defaults(self.method), **keys}, ("learner",)
+            )
+
+    @property
+    def origin(self) -> str | None:
+        """What `load` takes to read it again from anywhere, unless it was made in Python."""
+        if self.folder == BUILTIN:
+            return self.name
+        path = self.folder / Path(self.source).name
+        return str(path) if path.is_file() else None
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key, defaults included, as plain data. Python objects become their type's name."""
+        plant = {"kind": self.kind, **_plain(self.plant)}
+        lists = {key: plant.pop(key) for key in PLANT_LISTS if key in plant}
+        learner = {"method": self.method, **_plain(self.settings)}
+        others = {key: _plain(getattr(self, key)) for key in TABLES}
+        return {"version": VERSION, "plant": plant, **lists, "learner": learner, **others}
+
+    @contextmanager
+    def blaming(self, table: str = "", keys: Collection[str] = ()) -> Iterator[None]:
+        """Turn a `ValueError` into an `InputError` that names this file and `table`.
+
+        A message that starts with one of the table's `keys` is taken to be about that key.
+        """
+        try:
+            yield
+        except InputError:
+            raise
+        except ValueError as error:
+            first = re.match(r"\w+(?=[:.\[])", str(error))
+            about = first[0] if first and first[0] in keys else None
+            own = not table or about in PLANT_LISTS or str(error).startswith("policy.")
+            lead = "" if own else f"{table}." if about else f"{table}: "
+            raise InputError(f"{self.source}: {lead}{error}") from error
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in BUILTIN.glob("*.toml"))
+
+
+def load(source: Source = "four-zone", overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read and check a built-in name, a TOML file, a dict of tables or a plant, or `InputError`.
+
+    `overrides` sets dotted keys such as "faults.loss" or "agent.0.gain"; None removes one. Setting
+    "learner.method" drops the scenario's keys that belong to other methods only.
+    """
+    name, label, folder, tables = _read(source)
+    try:
+        tables = _with_version_checked(respelled(tables, _TOP_KEYS, ()))
+        for key, value in sorted((overrides or {}).items(), key=lambda o: o[0] != "learner.method"):
+            if key == "learner.method":
+                tables["learner"] = _switched(tables.get("learner", {}), value, folder)
+            tables = _overridden(tables, key.split("."), value, ())
+        return _scenario(name, label, folder, tables)
+    except ValueError as error:
+        raise InputError(f"{label}: {error}") from error
+
+
+def importable(reference: str, folder: Path) -> str:
+    """A user's "module:name" or "file.py:name", made importable from beside the scenario."""
+    module, colon, name = reference.rpartition(":")
+    if not colon:
+        return reference
+    if module.endswith(".py"):
+        folder, module = (folder / module).parent, Path(module).stem
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    return f"{module}:{name}"
+
+
+def _read(source: Source) -> tuple[str, str, Path, Any]:
+    """A source's name, what messages call it, its folder and its tables."""
+    if isinstance(source, Scenario):
+        return source.name, source.source, source.folder, source.tables
+    if isinstance(source, Mapping):
+        return "scenario", "scenario", Path.cwd(), source
+    if not isinstance(source, str | os.PathLike):
+        return type(source).__name__, type(source).__name__, Path.cwd(), {"plant": source}
+    label, path = os.fspath(source), Path(source)
+    builtin = spelled(label, builtin_names())
+    if os.path.exists(path) and not (os.path.isdir(path) and builtin in builtin_names()):
+        return path.stem, label, path.absolute().parent, _parsed(path, label)
+    if builtin in builtin_names():
+        return builtin, builtin, BUILTIN, _parsed(BUILTIN / f"{builtin}.toml", builtin)
+    if os.path.isfile(f"{label}.toml"):
+        return _read(f"{label}.toml")
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"{label}: no such file")
+    raise InputError(
+        f"{label}: no such file or built-in scenario; {suggestion(label, builtin_names())}"
+    )
+
+
+def _parsed(path: Path, label: str) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(
+                f"{label}: larger than the limit of {MAX_BYTES // 2**20} MB;"
+                " keep large matrices in .npz files"
+            )
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{label}: cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{label}: line {line} is not UTF-8; save the file as UTF-8") from error
+    except RecursionError as error:
+        raise InputError(f"{label}: its lists or tables are nested too deeply") from error
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{label}: not valid TOML: {error}") from error
+
+
+def _with_version_checked(tables: dict[str, Any]) -> dict[str, Any]:
+    version = tables.get("version", VERSION)
+    if type(version) is not int or version < 1:
+        raise KeyProblem(("version",), f"must be a whole number, such as {VERSION}")
+    if version > VERSION:
+        raise KeyProblem(
+            ("version",), f"format {version} is newer than this marl-lqr reads ({VERSION}); upgrade"
+        )
+    return tables
+
+
+def _overridden(node: Any, parts: list[str], value: Any, place: tuple[str, ...]) -> Any:
+    """A copy of `node` with `value` at the end of `parts`."""
+    if not parts:
+        return value
+    part, here = parts[0], (*place, parts[0])
+    if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+        index = int(part)
+        return [*node[:index], _overridden(node[index], parts[1:], value, here), *node[index + 1 :]]
+    if not isinstance(node, Mapping | BaseModel):
+        raise KeyProblem(here, f"cannot be set, because {'.'.join(place)} has no such part")
+    table = dict(node)
+    child = table.pop(spelled(part, table), {})
+    if value is not None or parts[1:]:
+        table[part] = _overridden(child, parts[1:], value, here)
+    return table
+
+
+def _method_name(given: Any) -> str:
+    if not isinstance(given, str):
+        raise KeyProblem(("learner", "method"), "must be a name in quotes")
+    name: str = spelled(given, METHODS)
+    if name not in METHODS and ":" not in name:
+        raise KeyProblem(
+            ("learner", "method"), f"unknown method {name!r}; {suggestion(name, METHODS)}"
+        )
+    return name
+
+
+def _method_keys(name: str, folder: Path) -> set[str]:
+    try:
+        return set(method_class(importable(name, folder)).model_fields)
+    except ValueError:
+        return set()  # reported only if that method is the one to run
+
+
+def _switched(learner: Any, method: Any, folder: Path) -> dict[str, Any]:
+    """`learner` without the keys that other methods take and `method` does not."""
+    table = respelled(learner, ["method"], ("learner",))
+    former = table.pop("method", DEFAULT_METHOD)
+    wanted = _method_keys(_method_name(method or DEFAULT_METHOD), folder) | set(HINTS)
+    for other in dict.fromkeys([str(former), *METHODS]):
+        if table.keys() <= wanted:
+            break
+        foreign = _method_keys(other, folder) - wanted
+        table = {key: value for key, value in table.items() if spelled(key, foreign) not in foreign}
+    return table
+
+
+def _scenario(name: str, label: str, folder: Path, tables: dict[str, Any]) -> Scenario:
+    for key in tables:
+        if key not in _TOP_KEYS:
+            raise KeyProblem((key,), f"unknown table or key; {suggestion(key, _TOP_KEYS)}")
+    kind, plant = _plant(tables)
+    learner = respelled(tables.get("learner", {}), ["method"], ("learner",))
+    method = _method_name(learner.get("method", plant.default_method or DEFAULT_METHOD))
+    others: dict[str, Any] = {
+        key: validated(model, tables.get(key, {}), (key,)) for key, model in TABLES.items()
+    }
+    return Scenario(name, label, folder, tables, kind, plant, method=method, **others)
+
+
+def _plant(tables: Mapping[str, Any]) -> tuple[str, PlantKind]:
+    if "plant" not in tables:
+        raise KeyProblem(("plant",), "is missing; `marl init` writes a scenario to start from")
+    given = tables["plant"]
+    if not isinstance(given, Mapping | list | str | int | float):
+        given = {"kind": "python", "factory": given}
+    keys = respelled(given, ["kind"], ("plant",))
+    if "kind" not in keys:
+        raise KeyProblem(("plant", "kind"), f"is missing; choose from {', '.join(KINDS)}")
+    kind = spelled(str(keys.pop("kind")), KINDS)
+    if kind not in KINDS:
+        raise KeyProblem(("plant", "kind"), f"unknown kind {kind!r}; {suggestion(kind, KINDS)}")
+    model: type[PlantKind] = resolve_name(KINDS[kind])
+    for key in PLANT_LISTS:
+        if key in tables and key not in model.model_fields:
+            raise KeyProblem((key,), f"a plant of kind {kind!r} takes no [[{key}]] tables")
+        if key in tables:
+            keys[key] = tables[key]
+    return kind, validated(model, keys, ("plant",))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True, exclude_none=True)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist") and value.size <= 10_000:
+        return _plain(value.tolist())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, float) and abs(value) == float("inf"):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"

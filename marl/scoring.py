@@ -1,0 +1,98 @@
+"""What a run can say exactly about a policy, without keeping its user waiting unasked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from marl import analysis
+from marl.analysis.problem import problem_of
+from marl.job import Job, Snapshot
+from marl.result import agent_policies
+from marl.scenario.kinds import PlantKind
+from plant_adapters.interface import Floats, Plant
+from plant_adapters.linear import LinearPlant
+
+# The most states at which each of these takes a fraction of a second.
+_STATES_FOR_CURVE = 64
+_STATES_FOR_OPTIMUM = 100
+_STATES_FOR_ANY_LOOP = 500
+_STATES_FOR_DAMPED_LOOP = 2_000
+
+
+def instability(plant: Plant, gains: Sequence[Floats]) -> float | None:
+    """The closed loop's spectral radius, if a quick look shows it to be 1 or more."""
+    if not isinstance(plant, LinearPlant) or len(plant.model.x0) > _STATES_FOR_DAMPED_LOOP:
+        return None
+    if _radius_bound(plant, gains) < 1 - 1e-9:
+        return None
+    radius = 1 - analysis.stability_margin(plant.model, gains)
+    return radius if radius >= 1 - 1e-12 else None
+
+
+def _radius_bound(plant: LinearPlant, gains: Sequence[Floats]) -> float:
+    problem = problem_of(plant.model)
+    loop = sparse.csr_array(problem.A + problem.B @ problem.gain(problem.entries(gains)))
+    return float(abs(loop).sum(axis=1).max())
+
+
+class Scorer:
+    """Exact costs for one job: from a linear plant's model, or else from the plant's kind.
+
+    `asked` is True to wait for what is slow, False to leave the optimum out, and None to do
+    whatever is quick. Every figure is None where it is not known, and `notes` says why.
+    """
+
+    def __init__(self, kind: PlantKind, job: Job, asked: bool | None) -> None:
+        self.notes: list[str] = []
+        self._kind, self._job, self._asked = kind, job, asked
+        self._linear = job.plant if isinstance(job.plant, LinearPlant) else None
+        limits = (limit for zone in job.team.zones for limit in (zone.low, zone.high))
+        if self._linear and np.isfinite(np.concatenate(list(limits))).any():
+            self._linear = None
+            self.notes.append("Exact costs do not hold under input limits, so these are measured.")
+
+    def on_the_way(self, snapshot: Snapshot) -> float | None:
+        """The cost of the snapshot's policy, if that is quick enough for each point of a curve."""
+        if self._linear and len(self._linear.model.x0) > _STATES_FOR_CURVE:
+            return None
+        return self.cost(snapshot, snapshot.steps)
+
+    def cost(self, snapshot: Snapshot, steps: int) -> float | None:
+        """The cost of the snapshot's policy, on the plant as it stands after `steps` steps."""
+        agents = agent_policies(self._job.team.zones, snapshot)
+        gains, biases = [agent.gain for agent in agents], [agent.bias for agent in agents]
+        if self._linear is None:
+            return self._kind.exact_cost(self._job.plant, gains, biases, snapshot.extras)
+        states = len(self._linear.model.x0)
+        if not (
+            self._asked
+            or states <= _STATES_FOR_ANY_LOOP
+            or (states <= _STATES_FOR_DAMPED_LOOP and _radius_bound(self._linear, gains) <= 0.95)
+        ):
+            return None
+        try:
+            return analysis.cost(self._linear.model_at(steps - 1), gains, biases)
+        except ValueError as error:
+            self._note(f"No exact cost: {error}.")
+            return None
+
+    def optimum(self, steps: int) -> float | None:
+        """The cost of the best policy of the team's structure."""
+        if self._asked is False:
+            return None
+        if self._linear is None:
+            return self._kind.best_cost(self._job.plant, bool(self._asked))
+        if not self._asked and len(self._linear.model.x0) > _STATES_FOR_OPTIMUM:
+            self._note("The optimum takes a while at this size: ask for it with --optimum.")
+            return None
+        try:
+            model = self._linear.model_at(steps - 1)
+            return analysis.best_decentralised(model, self._job.team.zones).cost
+        except ValueError as error:
+            self._note(f"No optimum: {error}.")
+            return None
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)

@@ -1,0 +1,147 @@
+"""One run from its first step to its files: stepping, watching for divergence, and saving."""
+
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from marl import folder
+from marl.errors import InputError, RunError
+from marl.history import POINTS, History
+from marl.interrupts import Interrupts
+from marl.job import Engine, Job
+from marl.progress import Progress
+from marl.record import Diary, Record, write_record
+from marl.result import agent_policies
+from marl.runtime import checkpoint
+from marl.scoring import Scorer, instability
+from plant_adapters.interface import PlantError
+
+_SAVE_EVERY_S = 5.0
+_SLICE_S = 0.2  # between looks at the clock and reports of progress
+_RUNAWAY = 1e6  # how far a cost that is still rising must have risen
+
+
+class Session:
+    """Takes an engine to the diary's planned steps. With `out`, it keeps its files there."""
+
+    def __init__(
+        self, job: Job, engine: Engine, scorer: Scorer, diary: Diary, out: Path | None
+    ) -> None:
+        self._job, self._engine = job, engine
+        self._scorer, self._diary, self._out = scorer, diary, out
+        self.first = self.latest = engine.snapshot()
+        self.history = self._lasting = History.begin(self.first, scorer.on_the_way(self.first))
+        self._next_save_s = 0.0
+        self._owns_folder = False
+
+    def resume(self, saved: checkpoint.Checkpoint) -> None:
+        try:
+            self._engine.restore(checkpoint.section("engine", saved.arrays))
+            history = History.from_arrays(checkpoint.section("history", saved.arrays))
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"{self._out}: its checkpoint does not fit this run: {error}"
+            ) from error
+        self.history = self._lasting = history
+        self.latest = self._engine.snapshot()
+        steps = self.latest.steps
+        if steps > self._diary.planned_steps:
+            raise InputError(f"{self._out}: has done {steps:,} steps already, more than --steps")
+        self._owns_folder = True
+        self._diary.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
+
+    def advance(self, interrupts: Interrupts, progress: Progress) -> None:
+        """Step until the end or a signal, and save. `RunError` if the run diverges."""
+        try:
+            self._step(interrupts, progress)
+            self._check_stable()
+        except PlantError as error:
+            # The agents are none the worse for it, so the run can be resumed from here.
+            with suppress(RunError, PlantError):
+                self._observe(lasting=True)
+                if self._owns_folder:
+                    self._save()
+            self.fail(f"the plant failed: {error}")
+            raise
+        except RunError as error:
+            self.fail(str(error))
+            raise
+        finished = self.latest.steps >= self._diary.planned_steps
+        self._diary.status = "finished" if finished else "interrupted"
+        self._diary.note(self.latest.steps, self._diary.status, f"the run {self._diary.status}")
+        self._save()
+
+    def fail(self, cause: str) -> None:
+        """Record a failure, where the folder is this run's."""
+        self._diary.status = "failed"
+        self._diary.note(self.latest.steps, "failed", cause)
+        if self._out is not None and self._owns_folder:
+            with suppress(RunError):
+                write_record(self._out, self._record())
+
+    def _step(self, interrupts: Interrupts, progress: Progress) -> None:
+        total, done, pace = self._diary.planned_steps, self.latest.steps, 1
+        stride = max(1, math.ceil(total / POINTS))
+        while done < total and interrupts.received is None:
+            point = min(total, (done // stride + 1) * stride)
+            done = min(point, done + pace)
+            began = time.monotonic()
+            self._engine.run_until(done)
+            now = time.monotonic()
+            pace = min(stride, 4 * pace) if now - began < _SLICE_S else max(1, pace // 2)
+            if done == point or now >= self._next_save_s:
+                self._observe(lasting=done == point)
+            if now >= self._next_save_s:
+                self._save()
+            progress(done, total, self.history.measured_cost[-1])
+        if interrupts.received is not None:
+            self._observe(lasting=True)
+
+    def _observe(self, *, lasting: bool) -> None:
+        """Look at the engine. A point that is not `lasting` gives way to the next."""
+        snapshot = self._engine.snapshot()
+        observed = snapshot.readings.observation[snapshot.readings.valid]
+        numbers = (snapshot.cost_sum, observed, snapshot.gain, snapshot.bias)
+        if not all(np.isfinite(values).all() for values in numbers):
+            raise RunError(f"the run diverged by step {snapshot.steps:,}: its numbers overflowed")
+        self.latest = snapshot
+        self.history = self._lasting.extended(snapshot, self._scorer.on_the_way(snapshot))
+        if lasting:
+            self._lasting = self.history
+
+    def _check_stable(self) -> None:
+        agents = agent_policies(self._job.team.zones, self.latest)
+        radius = instability(self._job.plant, [agent.gain for agent in agents])
+        if radius is not None:
+            raise RunError(
+                f"the run diverged: after {self.latest.steps:,} steps the policy is unstable,"
+                f" with a spectral radius of {radius:.6g}"
+            )
+        first, late, last = (self.history.mean_cost(k / 10, (k + 1) / 10) for k in (0, 8, 9))
+        if first and late and last and last > max(_RUNAWAY * abs(first), late):
+            raise RunError(f"the run diverged: its cost rose from {first:.3g} to {last:.3g}")
+
+    def _record(self) -> Record:
+        team, latest = self._job.team, self.latest
+        receiver = np.repeat(np.arange(len(team.zones)), np.diff(team.link_start))
+        links = (team.link_peer, receiver, team.link_weight, latest.link_arrivals)
+        return Record(
+            self._diary, self.history, *links, latest.cost_sum, latest.valid_steps, latest.counters
+        )
+
+    def _save(self) -> None:
+        began = time.monotonic()
+        if self._out is not None:
+            # Only now, once the plant has been seen to work, does an earlier run give way.
+            if not self._owns_folder:
+                folder.clear(self._out)
+                self._owns_folder = True
+            write_record(self._out, self._record())
+            arrays = checkpoint.nested("engine", self._engine.save())
+            arrays |= checkpoint.nested("history", self.history.arrays())
+            checkpoint.write(self._out / folder.CHECKPOINT_FILE, arrays, {})
+        now = time.monotonic()
+        self._next_save_s = now + max(_SAVE_EVERY_S, 50 * (now - began))

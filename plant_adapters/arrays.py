@@ -1,0 +1,100 @@
+"""Numbers as users give them (a number, nested lists, an array) into arrays of a known shape.
+
+Every function raises `ValueError` with a message that starts with `key`.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from plant_adapters.interface import Floats
+
+
+def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
+    """A dense array of real numbers, none NaN."""
+    try:
+        array = value.toarray() if sparse.issparse(value) else np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{key}: its rows differ in length") from error
+    if array.dtype.kind not in "iuf":
+        raise ValueError(f"{key}: must hold real numbers only")
+    if np.isnan(array).any() or (not infinite and np.isinf(array).any()):
+        raise ValueError(f"{key}: holds {'NaN' if np.isnan(array).any() else 'infinity'}")
+    return np.asarray(array, np.float64)
+
+
+def vector(key: str, value: Any, size: int, each: str, *, infinite: bool = False) -> Floats:
+    """(size,) numbers from one number, a list, a row or a column."""
+    array = numbers(key, value, infinite=infinite)
+    if array.ndim > 0 and (array.size != size or array.squeeze().ndim > 1):
+        raise ValueError(
+            f"{key}: needs one number, or one per {each} ({size}), but has {_shape(array)}"
+        )
+    return np.full(size, array.ravel() if array.ndim else array)
+
+
+def matrix(key: str, value: Any) -> sparse.csr_array:
+    """A matrix of any shape. A flat list is a column."""
+    if sparse.issparse(value) and value.ndim == 2:
+        found = sparse.csr_array(value, copy=True)
+        found.data = numbers(key, found.data)
+        found.eliminate_zeros()
+        return found
+    array = numbers(key, value)
+    if array.ndim > 2 or array.size == 0:
+        raise ValueError(f"{key}: must be a matrix, written as a list of rows")
+    return sparse.csr_array(array if array.ndim == 2 else array.reshape(-1, 1))
+
+
+def square(key: str, value: Any, size: int, each: str) -> Any:
+    """A (size, size) matrix, sparse if given so. A number or a flat list gives its diagonal."""
+    found = matrix(key, value) if sparse.issparse(value) else numbers(key, value)
+    if found.ndim < 2:
+        diagonal = vector(key, found, size, each)
+        return np.diag(diagonal) if size <= 100 else sparse.diags_array(diagonal, format="csr")
+    if found.shape != (size, size) and (size or found.size):
+        raise ValueError(
+            f"{key}: must be {size}×{size}, one row and column per {each}, but is {_shape(found)}"
+        )
+    return found.reshape(size, size)
+
+
+def weight(key: str, value: Any, size: int, each: str) -> Floats:
+    """The dense, symmetric, positive semidefinite (size, size) matrix of a quadratic cost."""
+    found = numbers(key, square(key, value, size, each))
+    tolerance = 1e-9 * np.abs(found).max(initial=0)
+    if (np.abs(found - found.T) > tolerance).any():
+        raise ValueError(f"{key}: is not symmetric")
+    if (np.linalg.eigvalsh(found) < -tolerance).any():
+        raise ValueError(f"{key}: is not positive semidefinite, so the cost could fall for ever")
+    return found
+
+
+def gain(key: str, value: Any, inputs: int, observations: int) -> Floats:
+    """An (inputs, observations) matrix. A flat list or a number will do where it is unambiguous."""
+    array = numbers(key, value)
+    shape = (inputs, observations)
+    if array.ndim == 0 and array == 0:
+        return np.zeros(shape)
+    if array.ndim < 2 and min(shape) <= 1 and array.size == inputs * observations:
+        return array.reshape(shape)
+    if array.shape != shape:
+        raise ValueError(
+            f"{key}: must be {inputs}×{observations}, one row per input and one column per"
+            f" observation, but is {_shape(array)}"
+        )
+    return array
+
+
+def limits(low_key: str, low: Any, high_key: str, high: Any, size: int, each: str) -> Floats:
+    """Lower and upper limits (2, size), infinite where None."""
+    lows = vector(low_key, -np.inf if low is None else low, size, each, infinite=True)
+    highs = vector(high_key, np.inf if high is None else high, size, each, infinite=True)
+    if (lows >= highs).any():
+        raise ValueError(f"{low_key}: must be below {high_key}")
+    return np.array([lows, highs])
+
+
+def _shape(array: Any) -> str:
+    return "×".join(map(str, array.shape)) or "one number"
