@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 KINDS = {
     "building": "marl.scenario.kinds.building:Building",
+    "energyplus": "marl.scenario.kinds.energyplus:EnergyPlus",
     "lti": "marl.scenario.kinds.lti:Lti",
     "python": "marl.scenario.kinds.python:Python",
     "wind-farm": "marl.scenario.kinds.wind_farm:Farm",

@@ -2,12 +2,15 @@
 
 import math
 from datetime import date
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
 from marl.scenario.kinds import Context, PlantKind
+from plant_adapters.interface import Floats
 from plant_adapters.setpoints import SIGNALS, Mode, SetpointRules
+
+_HOTTEST_C = 45  # which also catches a figure in °F
 
 
 def calendar_day(text: str) -> date:
@@ -19,8 +22,18 @@ def calendar_day(text: str) -> date:
         raise ValueError(f'{text!r} is not a month and day such as "07-31"') from None
 
 
+def room_temperatures(key: str, value: Any, zones: int) -> Floats:
+    """The (zones,) values of a key that takes one temperature or one per zone."""
+    from plant_adapters import arrays  # loads SciPy, which an agent on site does without
+
+    values = arrays.vector(key, value, zones, "zone")
+    if values.min() < 0 or values.max() > _HOTTEST_C:
+        raise ValueError(f"{key}: must lie between 0 and {_HOTTEST_C} °C")
+    return values
+
+
 Day = Annotated[str, AfterValidator(lambda text: f"{calendar_day(text):%m-%d}")]
-Celsius = Annotated[float, Field(ge=0, le=45)]  # which also catches a figure in °F
+Celsius = Annotated[float, Field(ge=0, le=_HOTTEST_C)]
 
 
 class SetpointKind(PlantKind):

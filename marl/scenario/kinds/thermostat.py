@@ -7,7 +7,7 @@ from pydantic import Field
 from marl.scenario.fields import AnyCase, Numbers
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.building import RoomKeys
-from marl.scenario.kinds.setpoints import Day, SetpointKind, calendar_day
+from marl.scenario.kinds.setpoints import Day, SetpointKind, calendar_day, room_temperatures
 from plant_adapters.interface import Floats
 from plant_adapters.setpoints import MIN_GAP_K, Mode
 from plant_adapters.thermostat import Loops, Schedule, ThermostatPlant, Thermostats
@@ -24,7 +24,9 @@ class Thermostat(RoomKeys, SetpointKind):
     capacity_kj_per_k: Numbers = Field(1000.0, description="Heat capacity of a room.")
     envelope_k_per_kw: Numbers = Field(10.0, description="Resistance from a room to outdoors.")
     wall_k_per_kw: float = Field(10.0, gt=0, description="Resistance between two rooms.")
-    mode: Annotated[Mode, AnyCase] = Field("cooling", description="Which setpoints the agents move.")
+    mode: Annotated[Mode, AnyCase] = Field(
+        "cooling", description="Which setpoints the agents move."
+    )
 
     cooling_setpoint_c: Numbers = Field(None, description="While occupied, as found.")
     heating_setpoint_c: Numbers = Field(None, description="While occupied, as found.")
@@ -48,8 +50,8 @@ class Thermostat(RoomKeys, SetpointKind):
 
     def build(self, context: Context) -> ThermostatPlant:
         loops = Loops(
-            self._within("cooling_kw", 0, 1e6),
-            self._within("heating_kw", 0, 1e6),
+            self._capacity_kw("cooling_kw"),
+            self._capacity_kw("heating_kw"),
             self.band_k,
             self.integral_s,
             self.deadband_k,
@@ -66,19 +68,21 @@ class Thermostat(RoomKeys, SetpointKind):
             self.rooms(), self.zone_names(), loops, schedule, self._weather(context)
         )
         rules = self.rules(context, self.mode)
-        target_c = self._within("target_c", 0, 45)
+        target_c = room_temperatures("target_c", self.target_c, self.count())
         return ThermostatPlant(building, rules, target_c, self.control_unoccupied)
 
-    def _within(self, key: str, low: float, high: float) -> Floats:
+    def _capacity_kw(self, key: str) -> Floats:
         values = self.per_zone(key)
-        if values.min() < low or values.max() > high:
-            raise ValueError(f"{key}: must lie between {low:g} and {high:g}")
+        if values.min() < 0:
+            raise ValueError(f"{key}: cannot be negative")
         return values
 
     def _setpoints_c(self) -> tuple[Floats, Floats]:
         """Cooling and heating. One that is not given follows from the other, or from the target."""
         cooling_c, heating_c = (
-            None if getattr(self, key) is None else self._within(key, 0, 45)
+            None
+            if (value := getattr(self, key)) is None
+            else room_temperatures(key, value, self.count())
             for key in ("cooling_setpoint_c", "heating_setpoint_c")
         )
         if cooling_c is None:

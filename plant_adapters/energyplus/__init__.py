@@ -1,0 +1,1 @@
+"""Any EnergyPlus model as a plant. Needs the `energyplus` extra."""

@@ -1,0 +1,133 @@
+"""An EnergyPlus input file as a list of objects, and the edits that prepare it for a run."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, get_args
+
+from plant_adapters.tables import read_text
+
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+WEEKDAYS = get_args(Weekday)
+
+# What a run replaces, and reports that cost time and change no result.
+_LEFT_OUT = re.compile(
+    r"simulationcontrol$|runperiod$|timestep$|output(?!:diagnostics)|utilitycost:|lifecyclecost:"
+)
+_FIRST_COMFORT_MODEL = 20  # among the fields of People
+
+
+class Fields(list[str]):
+    """An object's class and then its fields. Those that the file leaves off read as ""."""
+
+    def get(self, place: int) -> str:
+        return self[place] if place < len(self) else ""
+
+    def key(self, place: int) -> str:
+        """A field as names are compared: in EnergyPlus, the case of ASCII letters is free."""
+        return self.get(place).encode().upper().decode()
+
+
+@dataclass(frozen=True)
+class Period:
+    """Whole days of a typical year. It may run on into the next."""
+
+    first: date
+    last: date
+    weekday: int  # of the first day, where Monday is 0
+
+    @property
+    def days(self) -> int:
+        return (self.last - self.first).days % 365 + 1
+
+    def other(self, first: date, last: date) -> "Period":
+        """Another period in the same calendar, which starts after this one's first day."""
+        days_later = (first - self.first).days % 365
+        return Period(first, last, (self.weekday + days_later) % 7)
+
+
+class Idf:
+    """The objects of one input file, with its HVAC templates expanded."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._classes = _parse(read_text(path))
+        if "zone" not in self._classes:
+            raise ValueError(f"{path}: has no Zone objects; is it an EnergyPlus model in IDF form?")
+        if any(name.startswith("hvactemplate:") for name in self._classes):
+            self._classes = _parse(self._expanded())
+
+    def objects(self, *classes: str) -> Iterator[Fields]:
+        for name in classes:
+            yield from self._classes.get(name.lower(), ())
+
+    def for_run(self, period: Period, steps_per_hour: int) -> str:
+        """The model, set to size itself as it does and then run `period` alone, with no reports."""
+        control = next(self.objects("SimulationControl"), Fields())
+        stock = next(self.objects("RunPeriod"), Fields())
+        days = [str(n) for day in (period.first, period.last) for n in (day.month, day.day, "")]
+        objects: list[list[str]] = [
+            ["SimulationControl", *map(control.get, (1, 2, 3)), "No", "Yes", *control[6:]],
+            # The stock period's choices of holidays, summer time, rain and snow carry over.
+            ["RunPeriod", "Learning", *days, WEEKDAYS[period.weekday], *stock[9:14]],
+            ["Timestep", str(steps_per_hour)],
+        ]
+        # Comfort models are only reported, unless a thermostat or a program acts on them.
+        reported_only = not any(
+            self.objects("ZoneControl:Thermostat:ThermalComfort", "EnergyManagementSystem:Sensor")
+        )
+        for name, found in self._classes.items():
+            if name == "people" and reported_only:
+                objects += (fields[:_FIRST_COMFORT_MODEL] for fields in found)
+            elif not _LEFT_OUT.match(name):
+                objects += found
+        return _text(objects)
+
+    def _expanded(self) -> str:
+        program = installation() / ("ExpandObjects.exe" if os.name == "nt" else "ExpandObjects")
+        with tempfile.TemporaryDirectory(prefix="marl-energyplus-") as scratch:
+            folder = Path(scratch)
+            text = _text([fields for found in self._classes.values() for fields in found])
+            (folder / "in.idf").write_text(text, encoding="utf-8")
+            try:
+                subprocess.run([program], cwd=folder, capture_output=True, check=True, timeout=120)
+            except (OSError, subprocess.SubprocessError) as error:
+                raise ValueError(f"{self.path}: cannot expand its templates: {error}") from error
+            # It always complains that it has no Energy+.idd to check ranges against.
+            lines = read_text(folder / "expandedidf.err").splitlines()
+            problems = [
+                line for line in lines if line.strip() and "energy+.idd" not in line.lower()
+            ]
+            if problems and not (folder / "expanded.idf").exists():
+                raise ValueError(f"{self.path}: {problems[0]}")
+            return read_text(folder / "expanded.idf")
+
+
+def installation() -> Path:
+    """The folder that holds EnergyPlus's programs, or `ValueError` if it is not installed."""
+    spec = find_spec("pyenergyplus")
+    if spec is None or spec.origin is None:
+        raise ValueError('EnergyPlus is not installed; run: pip install "marl-lqr[energyplus]"')
+    return Path(spec.origin).parents[1]
+
+
+def _parse(text: str) -> dict[str, list[Fields]]:
+    """The objects of each class, by its name in lower case."""
+    classes = defaultdict(list)
+    for chunk in re.sub(r"![^\r\n]*", "", text).split(";"):
+        if chunk.strip():
+            fields = Fields(field.strip() for field in chunk.split(","))
+            classes[fields[0].lower()].append(fields)
+    return dict(classes)
+
+
+def _text(objects: list[list[str]]) -> str:
+    # One field a line, since the template expander cuts long lines short.
+    return "".join(",\n  ".join(fields) + ";\n" for fields in objects)

@@ -1,0 +1,181 @@
+"""An EnergyPlus model with one agent per conditioned zone, which offsets that zone's setpoints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from plant_adapters.energyplus.idf import Idf, Period
+from plant_adapters.energyplus.simulation import Simulation, Wiring
+from plant_adapters.energyplus.zones import (
+    CONTROL_TYPES,
+    SHARED_SETPOINT,
+    ConditionedZone,
+    neighbours,
+)
+from plant_adapters.interface import Floats, PlantError, Readings
+from plant_adapters.setpoints import MIN_GAP_K, SetpointRules
+
+_OCCUPIED_SHARE = 0.25  # of the zone's peak number of people
+_TEMPERATURE = "Zone Mean Air Temperature"
+_PEOPLE = "Zone People Occupant Count"
+_COOLING, _HEATING = (f"Zone Air System Sensible {side} Rate" for side in ("Cooling", "Heating"))
+_RATES = {"cooling": (_COOLING,), "heating": (_HEATING,), "both": (_COOLING, _HEATING)}
+_NO_SETPOINTS = np.array([np.inf, -np.inf])
+
+
+@dataclass(frozen=True)
+class Study:
+    """A model, its weather, and the days to run."""
+
+    idf: Idf
+    weather: Path
+    period: Period
+    steps_per_hour: int
+    # Fixed baselines. None follows the model's own schedules.
+    cooling_setpoint_c: float | None = None
+    heating_setpoint_c: float | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.period.days * 24 * self.steps_per_hour
+
+
+class EnergyPlusPlant:
+    """Effort is the zone's sensible load in kW as a step ends, which is what a poll would read.
+
+    A zone counts as occupied above a quarter of its peak number of people, and always if the model
+    gives it none. There is no noise, so the seed changes nothing. After the last day the period
+    starts over, with one reading that is not valid.
+    """
+
+    def __init__(
+        self, study: Study, zones: Sequence[ConditionedZone], rules: SetpointRules, target_c: Floats
+    ) -> None:
+        self.study, self.rules, self.target_c = study, rules, target_c
+        self.zones = [rules.spec(zone.name, c) for zone, c in zip(zones, target_c, strict=True)]
+        self.edges = neighbours(study.idf, zones)
+        self.dt_s = 3600 / study.steps_per_hour
+        self._keys = [zone.key for zone in zones]
+        self._schedules = _Schedules(zones, shared_is_heating=rules.mode == "heating")
+        rates = [(rate, key) for rate in _RATES[rules.mode] for key in self._keys]
+        self._wiring = Wiring(
+            before=[("Schedule Value", name) for name in self._schedules.names],
+            after=[
+                *((name, key) for name in (_PEOPLE, _TEMPERATURE) for key in self._keys),
+                *rates,
+                ("Site Outdoor Air Drybulb Temperature", "Environment"),
+            ],
+            averaged=rates,
+            actuators=[
+                ("Zone Temperature Control", f"{side} Setpoint", key)
+                for side in ("Cooling", "Heating")
+                for key in self._keys
+            ],
+        )
+        self._simulation: Simulation | None = None
+
+    def start(self, seed: int) -> Readings:
+        blank = Readings.blank(self.zones)
+        self._applied = blank.applied
+        return blank._replace(observation=self._read(self._begin()))
+
+    def step(self, inputs: Floats) -> Readings:
+        if self._simulation is None:
+            raise PlantError("EnergyPlus is not running")
+        unbroken = self._simulation.more
+        simulation = self._simulation if unbroken else self._begin()
+        scheduled = self._schedules.setpoints(simulation.before)
+        baselines = self._baselines(scheduled)
+        self._applied = self.rules.limit(inputs, self._applied, *baselines)
+        setpoints = np.array(self.rules.setpoints(self._applied, *baselines))
+        # A setpoint that we leave as scheduled stays with the model and its own programs.
+        setpoints[setpoints == scheduled] = np.nan
+        simulation.step(setpoints)
+        observation = self._read(simulation)
+        cost = self.rules.cost(self._error_k, self._effort_kw, self._occupied)
+        valid = np.full(len(self.zones), unbroken)
+        return Readings(observation, np.asarray(cost), self._applied, valid)
+
+    def meters(self) -> tuple[Floats, Floats]:
+        return self._kilowatts(self._mean_rates_w), self._occupied * np.abs(self._error_k)
+
+    def close(self) -> None:
+        if self._simulation is not None:
+            self._simulation.close()
+            self._simulation = None
+
+    def _begin(self) -> Simulation:
+        self.close()
+        study = self.study
+        text = study.idf.for_run(study.period, study.steps_per_hour)
+        self._simulation = Simulation(study.idf.path, text, study.weather, self._wiring)
+        peaks = self._simulation.peak_people()
+        self._few_people = np.array([_OCCUPIED_SHARE * peaks.get(k, np.nan) for k in self._keys])
+        values = (*self._simulation.before, *self._simulation.after)
+        for (name, key), value in zip(
+            self._wiring.before + self._wiring.after, values, strict=True
+        ):
+            if np.isnan(value) != (name == _PEOPLE and key not in peaks):
+                self.close()
+                raise PlantError(f"{study.idf.path}: EnergyPlus does not report {name} for {key}")
+        return self._simulation
+
+    def _baselines(self, scheduled: Floats) -> tuple[Floats, Floats]:
+        """Cooling and heating (n,). A schedule gives way to a fixed setpoint on the other side."""
+        cooling_c, heating_c = scheduled
+        fixed_cooling_c, fixed_heating_c = (
+            self.study.cooling_setpoint_c,
+            self.study.heating_setpoint_c,
+        )
+        if fixed_cooling_c is not None:
+            cooling_c = np.where(np.isfinite(cooling_c), fixed_cooling_c, cooling_c)
+            heating_c = np.minimum(heating_c, fixed_cooling_c - MIN_GAP_K)
+        if fixed_heating_c is not None:
+            heating_c = np.where(np.isfinite(heating_c), fixed_heating_c, heating_c)
+            cooling_c = np.maximum(cooling_c, fixed_heating_c + MIN_GAP_K)
+        return cooling_c, heating_c
+
+    def _read(self, simulation: Simulation) -> Floats:
+        """Take in the step just ended, and return the observation (n, p)."""
+        n, values = len(self.zones), simulation.after
+        people, temperature_c = values[:n], values[n : 2 * n]
+        self._occupied = ~(people <= self._few_people)  # both are NaN in a zone without people
+        self._error_k = temperature_c - self.target_c
+        self._effort_kw = self._kilowatts(values[2 * n : -1])
+        self._mean_rates_w = simulation.averaged
+        return self.rules.observe(temperature_c, values[-1], self._occupied)
+
+    def _kilowatts(self, rates_w: Floats) -> Floats:
+        total: Floats = rates_w.reshape(-1, len(self.zones)).sum(axis=0) / 1000
+        return total
+
+
+class _Schedules:
+    """Finds each zone's scheduled setpoints among the values of the schedules in `names`.
+
+    Schedules never show our overrides, as the zone's reported setpoint would.
+    """
+
+    def __init__(self, zones: Sequence[ConditionedZone], shared_is_heating: bool) -> None:
+        used = {
+            name for zone in zones for pair in zone.setpoint_schedules.values() for name in pair
+        }
+        self.names = sorted((used | {zone.control_schedule for zone in zones}) - {""})
+        places = {name: place for place, name in enumerate(self.names)}
+        self._control = np.array([places[zone.control_schedule] for zone in zones])
+        self._zones = np.arange(len(zones))
+        # (side, zone, control type). Places −2 and −1 are those of `_NO_SETPOINTS`.
+        self._places = np.empty((2, len(zones), CONTROL_TYPES), np.int64)
+        self._places[0], self._places[1] = -2, -1
+        for index, zone in enumerate(zones):
+            for control_type, pair in zone.setpoint_schedules.items():
+                for side, name in enumerate(pair):
+                    if name and (control_type != SHARED_SETPOINT or side == shared_is_heating):
+                        self._places[side, index, control_type] = places[name]
+
+    def setpoints(self, values: Floats) -> Floats:
+        """Cooling and heating (2, n), infinite where the thermostat has none at present."""
+        control_types = values[self._control].astype(np.int64)
+        return np.concatenate([values, _NO_SETPOINTS])[self._places[:, self._zones, control_types]]

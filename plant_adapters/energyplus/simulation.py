@@ -1,0 +1,114 @@
+"""One run of EnergyPlus in a child process, stepped from here."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, NamedTuple, cast
+
+import numpy as np
+
+from plant_adapters.interface import Floats, PlantError
+
+Variable = tuple[str, str]  # an output variable's name and key
+Actuator = tuple[str, str, str]  # its component type, control type and key
+
+_WORKER = Path(__file__).with_name("worker.py")
+_PROBLEM = re.compile(r"\*\* +(?:Severe|Fatal) +\*\*(.*(?:\n *\*\* +~~~ +\*\*.*){0,2})")
+_PROBLEMS_SHOWN = 3
+
+
+class Wiring(NamedTuple):
+    """What to read and write at each step. `worker` says when each group is read."""
+
+    before: Sequence[Variable]
+    after: Sequence[Variable]
+    averaged: Sequence[Variable]
+    actuators: Sequence[Actuator]
+
+
+class Simulation:
+    """EnergyPlus, waiting at the start of a step of the run period. Failures raise `PlantError`.
+
+    `before`, `after` and `averaged` hold the latest values, and `more` is whether steps are left.
+    """
+
+    def __init__(self, source: Path, text: str, weather: Path, wiring: Wiring) -> None:
+        """Size and warm up the model in `text`, whose relative paths start beside `source`."""
+        self._source = source
+        scratch = tempfile.TemporaryDirectory(prefix="marl-energyplus-")
+        self._folder = Path(scratch.name)
+        model = self._folder / "in.idf"
+        model.write_text(text, encoding="utf-8")
+        with (self._folder / "console.txt").open("wb") as console:
+            # In a session of its own, Ctrl-C reaches only the parent, which then stops in order.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", _WORKER],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=console,
+                cwd=source.parent,
+                start_new_session=True,
+            )
+        self.close = weakref.finalize(self, _end, self._process, scratch)
+        self._sink = cast(IO[bytes], self._process.stdin)
+        self._rows = cast(IO[bytes], self._process.stdout)
+        self._ends = np.cumsum([1, *map(len, wiring[:3])]).tolist()
+        arguments = ["-d", scratch.name, "-w", str(weather.resolve()), str(model)]
+        self._trade(json.dumps({"arguments": arguments, **wiring._asdict()}).encode() + b"\n")
+
+    def step(self, actuators: Floats) -> None:
+        """Run one zone timestep with these values. One that is not finite is left to the model."""
+        self._trade(actuators.tobytes())
+
+    def peak_people(self) -> Counter[str]:
+        """The most people that its schedules put in each zone that has any, by upper-case name."""
+        peaks: Counter[str] = Counter()
+        header: list[str] = []
+        for line in self._output("eplusout.eio").splitlines():
+            cells = [cell.strip() for cell in line.split(",")]
+            if cells[0] == "! <People Internal Gains Nominal>":
+                header = cells
+            elif cells[0] == "People Internal Gains Nominal":
+                row = dict(zip(header, cells, strict=False))
+                peaks[row["Zone Name"]] += float(row["Maximum Number of People for All Day Types"])
+        return peaks
+
+    def _trade(self, message: bytes) -> None:
+        flag, before, after, end = self._ends
+        with contextlib.suppress(OSError):  # a child that has died also sends no row
+            self._sink.write(message)
+            self._sink.flush()
+        row = self._rows.read(8 * end)
+        if len(row) < 8 * end:
+            raise self._failure()
+        values = np.frombuffer(row)
+        self.more = bool(values[0])
+        self.before, self.after = values[flag:before], values[before:after]
+        self.averaged = values[after:]
+
+    def _failure(self) -> PlantError:
+        status = self._process.wait()
+        problems = _PROBLEM.findall(self._output("eplusout.err"))[:_PROBLEMS_SHOWN]
+        causes = [" ".join(re.sub(r"\*\* +~~~ +\*\*", "", text).split()) for text in problems]
+        causes += self._output("console.txt").strip().splitlines()[-1:]
+        self.close()
+        cause = "; ".join(causes) or f"it ended with status {status} before the run period was over"
+        return PlantError(f"EnergyPlus failed on {self._source}: {cause}")
+
+    def _output(self, name: str) -> str:
+        path = self._folder / name
+        return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+
+def _end(process: "subprocess.Popen[bytes]", scratch: "tempfile.TemporaryDirectory[str]") -> None:
+    process.kill()
+    with contextlib.suppress(OSError), process:  # leaving closes the pipes, and waits
+        pass
+    scratch.cleanup()
