@@ -1,0 +1,102 @@
+"""A model as whole-plant matrices, and policies as whole-plant gains and biases."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from marl.analysis.matrices import SMALL_STATES, Matrix, dense
+from plant_adapters.interface import Floats, Ints
+from plant_adapters.linear_model import LinearModel, LinearZone
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """x' = A x + B u + offset + noise_factor w at a cost of (x − target)ᵀ Q (x − target) + uᵀ R u.
+
+    A policy u = K x + b is held as `entries`, every agent's gain in one flat array, and b (m,).
+    """
+
+    A: Matrix
+    B: Matrix
+    Q: Matrix
+    R: Matrix
+    noise_factor: Matrix
+    offset: Floats
+    target: Floats
+    zones: tuple[LinearZone, ...]
+    rows: Ints  # where each entry stands in K
+    columns: Ints
+    controls: Ints  # the inputs that have an owner, agent by agent
+
+    def gain(self, entries: Floats) -> Matrix:
+        """K (m, n)."""
+        shape = self.B.shape[::-1]
+        if sparse.issparse(self.B):
+            return sparse.csr_array((entries, (self.rows, self.columns)), shape=shape)
+        gain = np.zeros(shape)
+        np.add.at(gain, (self.rows, self.columns), entries)
+        return gain
+
+    def entries(self, gains: Sequence[ArrayLike]) -> Floats:
+        shapes = [(len(zone.controls), len(zone.observes)) for zone in self.zones]
+        return _flatten(gains, shapes, "gain")
+
+    def bias(self, biases: Sequence[ArrayLike] | None) -> Floats:
+        bias = np.zeros(self.B.shape[1])
+        if biases is not None:
+            shapes = [(len(zone.controls),) for zone in self.zones]
+            bias[self.controls] = _flatten(biases, shapes, "bias")
+        return bias
+
+    def gains(self, entries: Floats) -> list[Floats]:
+        """One (m, p) array per agent."""
+        shapes = [(len(zone.controls), len(zone.observes)) for zone in self.zones]
+        parts = np.split(entries, np.cumsum([m * p for m, p in shapes])[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def biases(self, bias: Floats) -> list[Floats]:
+        """One (m,) array per agent."""
+        return [bias[zone.controls] for zone in self.zones]
+
+
+@lru_cache(maxsize=8)
+def problem_of(model: LinearModel) -> Problem:
+    n, m = model.B.shape
+    zones = model.zones
+    form = dense if n <= SMALL_STATES else sparse.csr_array
+    return Problem(
+        A=form(model.A),
+        B=form(model.B),
+        Q=form(_summed(n, [z.cost_states for z in zones], [z.Q for z in zones])),
+        R=form(_summed(m, [z.cost_inputs for z in zones], [z.R for z in zones])),
+        noise_factor=form(model.noise_factor),
+        offset=model.offset,
+        target=model.target,
+        zones=zones,
+        rows=np.concatenate([z.controls.repeat(len(z.observes)) for z in zones]),
+        columns=np.concatenate([np.tile(z.observes, len(z.controls)) for z in zones]),
+        controls=np.concatenate([z.controls for z in zones]),
+    )
+
+
+def _summed(size: int, places: Sequence[Ints], blocks: Sequence[Floats]) -> sparse.csr_array:
+    """The symmetric (size, size) matrix of the sum of the agents' quadratic forms."""
+    rows = np.concatenate([place.repeat(len(place)) for place in places])
+    columns = np.concatenate([np.tile(place, len(place)) for place in places])
+    values = np.concatenate([block.ravel() for block in blocks])
+    total = sparse.csr_array((values, (rows, columns)), shape=(size, size))
+    return (total + total.T) / 2
+
+
+def _flatten(arrays: Sequence[ArrayLike], shapes: Sequence[tuple[int, ...]], name: str) -> Floats:
+    if len(arrays) != len(shapes):
+        raise ValueError(f"need one {name} for each of {len(shapes)} agents, not {len(arrays)}")
+    parts = [np.asarray(array, np.float64) for array in arrays]
+    for agent, (part, shape) in enumerate(zip(parts, shapes, strict=True)):
+        if part.shape != shape:
+            raise ValueError(f"agent {agent}'s {name} should have shape {shape}, not {part.shape}")
+    return np.concatenate(parts, axis=None)
