@@ -81,7 +81,7 @@ def option_keys(
     engine: str | None, method: str | None, steps: int | None, seed: int | None, loss: float | None
 ) -> dict[str, Any]:
     """The scenario keys that the options of a run stand for."""
-    keys = {"run.engine": engine, "run.steps": steps, "run.seed": seed}
+    keys: dict[str, Any] = {"run.engine": engine, "run.steps": steps, "run.seed": seed}
     keys |= {"learner.method": method, "faults.loss": loss}
     return {key: value for key, value in keys.items() if value is not None}
 

@@ -17,7 +17,6 @@ from marl.record import Diary, Record, write_record
 from marl.result import agent_policies
 from marl.runtime import checkpoint
 from marl.scoring import Scorer, instability
-from plant_adapters.interface import PlantError
 
 _SAVE_EVERY_S = 5.0
 _SLICE_S = 0.2  # between looks at the clock and reports of progress
@@ -58,15 +57,7 @@ class Session:
         try:
             self._step(interrupts, progress)
             self._check_stable()
-        except PlantError as error:
-            # The agents are none the worse for it, so the run can be resumed from here.
-            with suppress(RunError, PlantError):
-                self._observe(lasting=True)
-                if self._owns_folder:
-                    self._save()
-            self.fail(f"the plant failed: {error}")
-            raise
-        except RunError as error:
+        except Exception as error:
             self.fail(str(error))
             raise
         finished = self.latest.steps >= self._diary.planned_steps

@@ -14,7 +14,7 @@ from plant_adapters.interface import Floats
 def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
     """A dense array of real numbers, none NaN."""
     try:
-        array = value.toarray() if sparse.issparse(value) else np.asarray(value)
+        array = value.toarray() if _is_sparse(value) else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{key}: its rows differ in length") from error
     if array.dtype.kind not in "iuf":
@@ -36,8 +36,8 @@ def vector(key: str, value: Any, size: int, each: str, *, infinite: bool = False
 
 def matrix(key: str, value: Any) -> sparse.csr_array:
     """A matrix of any shape. A flat list is a column."""
-    if sparse.issparse(value) and value.ndim == 2:
-        found = sparse.csr_array(value, copy=True)
+    if _is_sparse(value) and value.ndim == 2:
+        found: sparse.csr_array = sparse.csr_array(value, copy=True)
         found.data = numbers(key, found.data)
         found.eliminate_zeros()
         return found
@@ -49,7 +49,7 @@ def matrix(key: str, value: Any) -> sparse.csr_array:
 
 def square(key: str, value: Any, size: int, each: str) -> Any:
     """A (size, size) matrix, sparse if given so. A number or a flat list gives its diagonal."""
-    found = matrix(key, value) if sparse.issparse(value) else numbers(key, value)
+    found = matrix(key, value) if _is_sparse(value) else numbers(key, value)
     if found.ndim < 2:
         diagonal = vector(key, found, size, each)
         return np.diag(diagonal) if size <= 100 else sparse.diags_array(diagonal, format="csr")
@@ -57,7 +57,7 @@ def square(key: str, value: Any, size: int, each: str) -> Any:
         raise ValueError(
             f"{key}: must be {size}×{size}, one row and column per {each}, but is {_shape(found)}"
         )
-    return found.reshape(size, size)
+    return found.reshape((size, size))
 
 
 def weight(key: str, value: Any, size: int, each: str) -> Floats:
@@ -94,6 +94,10 @@ def limits(low_key: str, low: Any, high_key: str, high: Any, size: int, each: st
     if (lows >= highs).any():
         raise ValueError(f"{low_key}: must be below {high_key}")
     return np.array([lows, highs])
+
+
+def _is_sparse(value: Any) -> bool:
+    return sparse.issparse(value)
 
 
 def _shape(array: Any) -> str:

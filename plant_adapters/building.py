@@ -177,8 +177,8 @@ def _with_outdoor_state(
     dynamics, noise, start, seen = outdoor.swings(dt_s)
     extra = 1 + len(start)
     lift = np.vstack([seen, np.eye(len(start))])
-    felt = np.outer(warming, np.eye(1, extra))
-    weather = np.hstack([np.zeros((extra, 1)), lift @ dynamics])
+    felt = sparse.csr_array(np.outer(warming, np.eye(1, extra)))
+    weather = sparse.csr_array(np.hstack([np.zeros((extra, 1)), lift @ dynamics]))
     level = outdoor.level_c * np.eye(1, extra)[0]
     zones = model.zones
     if observed:

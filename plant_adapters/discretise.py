@@ -1,6 +1,7 @@
 """From a model as it is written down to what a simulator needs: whole steps and a noise factor."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +26,7 @@ def discretise(
     h = dt_s / 2**doublings
     # Products of nearly full sparse matrices are slow.
     dense = A.shape[0] ** 2 <= _MAX_ENTRIES / 5
+    terms: list[Any]
     a, *terms = (
         matrix.toarray() if dense else matrix
         for matrix in (A * h, sparse.eye_array(A.shape[0], format="csr"), drive * h, intensity * h)
@@ -45,9 +47,9 @@ def discretise(
     return step, held, noise
 
 
-def _pruned(matrix, importance=1.0):  # type: ignore[no-untyped-def]
+def _pruned(matrix: Any, importance: float = 1.0) -> Any:
     """`matrix` without entries lost in rounding beside both their row and their column."""
-    if not sparse.issparse(matrix):
+    if isinstance(matrix, np.ndarray):
         return matrix
     size = abs(matrix).tocoo()
     rows, columns = size.max(axis=1).toarray().ravel(), size.max(axis=0).toarray().ravel()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -164,8 +165,8 @@ def _filled(lengths: Sequence[int]) -> Bools:
     return np.arange(max(lengths)) < np.array(lengths)[:, None]
 
 
-def _fastest(matrix: sparse.sparray) -> Floats | sparse.csr_array:
-    """`matrix` in the form that multiplies a vector soonest."""
-    matrix = sparse.csr_array(matrix)
+def _fastest(given: Any) -> Floats | sparse.csr_array:
+    """A matrix in the form that multiplies a vector soonest."""
+    matrix: sparse.csr_array = sparse.csr_array(given)
     entries = matrix.shape[0] * matrix.shape[1]
     return matrix.toarray() if entries <= max(_DENSE_ENTRIES, 3 * matrix.nnz) else matrix

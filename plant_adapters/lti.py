@@ -56,7 +56,7 @@ def lti_plant(
         raise ValueError(f"A: must be square, but is {n}×{A.shape[1]}")
     if B.shape[0] != n:
         raise ValueError(f"B: needs one row per state ({n}), but is {B.shape[0]}×{B.shape[1]}")
-    zones = _shares(agents, *B.shape, feedforward)
+    zones = _shares(agents, n, B.shape[1], feedforward)
     exogenous = _out_of_reach(A, B)
     for state in feedforward:
         if not exogenous[state]:
@@ -162,8 +162,9 @@ def _specs(agents: Sequence[LtiAgent], model: LinearModel, exogenous: Bools) -> 
 
 def _influence(A: sparse.csr_array, B: sparse.csr_array) -> sparse.csr_array:
     """The graph on the states and then the inputs, with an arc to each state that one moves."""
-    moved = sparse.hstack([A, B]).T != 0
-    return sparse.hstack([moved, sparse.csr_array((moved.shape[0], B.shape[1]))], format="csr")
+    effect, cause = sparse.hstack([A, B], format="csr").nonzero()
+    nodes = A.shape[0] + B.shape[1]
+    return sparse.csr_array((np.ones(len(cause)), (cause, effect)), shape=(nodes, nodes))
 
 
 def _out_of_reach(A: sparse.csr_array, B: sparse.csr_array) -> Bools:

@@ -10,6 +10,8 @@ from marl.errors import InputError, RunError
 # One function per command, in the order that help lists them.
 COMMANDS = {
     "run": "marl.cli.run:run",
+    "init": "marl.cli.scenario:init",
+    "schema": "marl.cli.scenario:schema",
 }
 
 

@@ -1,6 +1,7 @@
 """`kind = "python"`: a user's own plant, from a module beside the scenario or as an object."""
 
 import inspect
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -8,9 +9,20 @@ from pydantic import Field, WithJsonSchema
 
 from marl.scenario.kinds import Context, PlantKind
 from marl.scenario.loader import importable
+from plant_adapters.checked import CheckedSimulator
 from plant_adapters.interface import LivePlant, Simulator
 
 _SIMULATOR_PARTS = ("zones", "edges", "dt_s", "start", "step", "close")
+
+
+def users_object(key: str, value: Any, folder: Path) -> Any:
+    """What a "file.py:name" or "module:name" refers to. Anything but text stands for itself."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return resolve_name(importable(value, folder))
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise ValueError(f"{key}: cannot load {value!r}: {error}") from error
 
 
 class Python(PlantKind):
@@ -22,12 +34,7 @@ class Python(PlantKind):
     options: dict[str, Any] = Field({}, description="Its keyword arguments.")
 
     def build(self, context: Context) -> Simulator | LivePlant:
-        plant = self.factory
-        if isinstance(plant, str):
-            try:
-                plant = resolve_name(importable(plant, context.folder))
-            except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-                raise ValueError(f"factory: cannot load {plant!r}: {error}") from error
+        plant = users_object("factory", self.factory, context.folder)
         if isinstance(plant, type) or (callable(plant) and not hasattr(plant, "zones")):
             try:
                 inspect.signature(plant).bind(**self.options)
@@ -39,4 +46,8 @@ class Python(PlantKind):
         if not isinstance(plant, Simulator | LivePlant):
             lacking = ", ".join(part for part in _SIMULATOR_PARTS if not hasattr(plant, part))
             raise ValueError(f"factory: a {type(plant).__name__} is no plant: it lacks {lacking}")
-        return plant
+        if isinstance(plant, LivePlant):
+            return plant
+        from plant_adapters.linear import LinearPlant
+
+        return plant if isinstance(plant, LinearPlant) else CheckedSimulator(plant)
