@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from marl.core.learner import Learner
 from marl.core.team import Team
 from marl.runtime import wire
-from marl.runtime.checkpoint import Arrays
+from marl.runtime.checkpoint import Arrays, arrays_in
 from marl.runtime.inbox import Inbox
 from plant_adapters.interface import Bools, Floats, Readings, ZoneSpec
 
@@ -99,12 +99,4 @@ class Agent:
 
     def _arrays(self) -> Iterator[tuple[str, NDArray[np.generic]]]:
         yield "link_arrivals", self.link_arrivals
-        yield from _arrays_in(self.state, "state")
-
-
-def _arrays_in(value: object, name: str) -> Iterator[tuple[str, NDArray[np.generic]]]:
-    if isinstance(value, np.ndarray):
-        yield name, value
-    elif isinstance(value, tuple):
-        for field, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
-            yield from _arrays_in(item, f"{name}.{field}")
+        yield from arrays_in(self.state, "state")

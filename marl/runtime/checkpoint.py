@@ -5,7 +5,7 @@ A file is the magic bytes, the format version, a SHA-256 of the body, and a msgp
 
 import hashlib
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,15 @@ def read(path: Path) -> Checkpoint | None:
     if faults:
         raise InputError(f"{'; '.join(faults)}; restore a backup, or move it away to start afresh")
     return None
+
+
+def arrays_in(value: object, name: str) -> Iterator[tuple[str, NDArray[np.generic]]]:
+    """The arrays within nested tuples, themselves and not copies, each with a dotted name."""
+    if isinstance(value, np.ndarray):
+        yield name, value
+    elif isinstance(value, tuple):
+        for field, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
+            yield from arrays_in(item, f"{name}.{field}")
 
 
 def nested(prefix: str, arrays: Mapping[str, NDArray[np.generic]]) -> Arrays:

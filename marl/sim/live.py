@@ -98,7 +98,6 @@ class _Seat(LiveSeat):
         self.parked = False
         self._stage = stage
         self._index = index
-        self._down = False
 
     async def begin(self) -> Turn:
         stage = self._stage
@@ -108,9 +107,8 @@ class _Seat(LiveSeat):
             await stage.resumed.wait()
         self.parked = False
         fates = stage.schedule.at(turn.tick)
-        self._down = bool(fates.down[self._index])
         audible = stage.network.audible(fates, self._index)
-        return turn._replace(learning=not self._down, audible=audible)
+        return turn._replace(learning=not fates.down[self._index], audible=audible)
 
     async def step(self, inputs: Floats | None) -> Readings:
         readings = await super().step(inputs)
@@ -119,7 +117,7 @@ class _Seat(LiveSeat):
         stage.readings.applied[index, : readings.applied.size] = readings.applied[0]
         stage.readings.cost[index] = readings.cost[0]
         stage.readings.valid[index] = readings.valid[0]
-        if readings.valid[0] and not self._down:
+        if readings.valid[0]:
             stage.cost_sum[index] += readings.cost[0]
             stage.valid_steps[index] += 1
         return readings

@@ -38,9 +38,8 @@ class Lockstep(Stage):
         while self.going:
             self.network.settle(self.steps, self.fates)
             self.readings = readings = self.plant.step(self.inputs)
-            counted = readings.valid & ~self.fates.down
-            np.add(self.cost_sum, readings.cost, out=self.cost_sum, where=counted)
-            self.valid_steps += counted
+            np.add(self.cost_sum, readings.cost, out=self.cost_sum, where=readings.valid)
+            self.valid_steps += readings.valid
             self.steps += 1
             await self._let_actors_run(steps)
 
