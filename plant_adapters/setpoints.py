@@ -46,6 +46,7 @@ class SetpointRules:
     resolution_k: float = 0.0  # offsets are multiples of this; 0 leaves them unrounded
     min_setpoint_c: float = 18.0
     max_setpoint_c: float = 28.0
+    min_gap_k: float = MIN_GAP_K  # some devices insist on more
 
     def __post_init__(self) -> None:
         for signal in self.feedforward:
@@ -102,7 +103,7 @@ class SetpointRules:
         offsets = _between(wanted, previous - change, previous + change)
         if self.resolution_k:
             offsets = np.rint(offsets / self.resolution_k) * self.resolution_k
-        room = np.maximum(cooling_c - heating_c - MIN_GAP_K, 0.0)
+        room = np.maximum(cooling_c - heating_c - self.min_gap_k, 0.0)
         if self.mode == "cooling":
             offsets[..., 0] = self._bounded(offsets[..., 0], cooling_c, down=room)
         elif self.mode == "heating":

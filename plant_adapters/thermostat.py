@@ -76,8 +76,8 @@ class Thermostats:
         """Go to step 0, with each room at a setpoint or between them, and its loops settled."""
         self._seed, self._chunk, self.steps = seed, -1, 0
         self._follow_clock()
-        self.air_c = np.clip(self.outdoor_c, self.heating_c, self.cooling_c)
-        surplus_kw = self._gains_kw(self.outdoor_c) - self._rooms.conductance() @ self.air_c
+        self._air_c = np.clip(self.outdoor_c, self.heating_c, self.cooling_c)
+        surplus_kw = self._gains_kw(self.outdoor_c) - self._rooms.conductance() @ self._air_c
         needed = _SIGNS * surplus_kw / np.where(self._full_kw > 0, self._full_kw, np.inf)
         self._integral = np.clip(needed, 0, 1)
         self._show(self._integral)
@@ -99,7 +99,7 @@ class Thermostats:
             self._integral = (self._integral + error * (rooms.dt_s / loops.integral_s)).clip(0, 1)
             demand = (error + self._integral).clip(0, 1)
             pulled_k = pull_k * demand
-            self.air_c = self._transition @ self.air_c + drift_k - pulled_k[0] - pulled_k[1]
+            self._air_c = self._transition @ self._air_c + drift_k - pulled_k[0] - pulled_k[1]
             total += demand
         self.steps += 1
         self._follow_clock()
@@ -108,14 +108,14 @@ class Thermostats:
     def save(self) -> dict[str, NDArray[np.generic]]:
         return {
             "steps": np.array(self.steps),
-            "air_c": self.air_c.copy(),
+            "air_c": self._air_c.copy(),
             "integral": self._integral.copy(),
             "demand": self._demand.copy(),
         }
 
     def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
         self.steps = int(saved["steps"])
-        self.air_c = saved["air_c"].astype(np.float64)
+        self._air_c = saved["air_c"].astype(np.float64)
         self._integral = saved["integral"].astype(np.float64)
         self._follow_clock()
         self._show(saved["demand"].astype(np.float64))
@@ -137,7 +137,7 @@ class Thermostats:
 
     def _sensed_c(self) -> Floats:
         step_k = self._loops.sensor_resolution_k
-        sensed: Floats = np.rint(self.air_c / step_k) * step_k if step_k else self.air_c
+        sensed: Floats = np.rint(self._air_c / step_k) * step_k if step_k else self._air_c
         return sensed
 
     def _gains_kw(self, outdoor_c: float) -> Floats:
@@ -206,7 +206,8 @@ class ThermostatPlant:
 
     def meters(self) -> tuple[Floats, Floats]:
         building = self.thermostats
-        return building.power_kw, building.occupied * np.abs(building.air_c - self.target_c)
+        error_k = building.temperature_c - self.target_c
+        return building.power_kw, building.occupied * np.abs(error_k)
 
     def save(self) -> dict[str, NDArray[np.generic]]:
         _, cost, applied, valid = self._readings

@@ -10,8 +10,16 @@ from marl.errors import InputError, RunError
 # One function per command, in the order that help lists them.
 COMMANDS = {
     "run": "marl.cli.run:run",
+    "evaluate": "marl.cli.evaluate:evaluate",
     "init": "marl.cli.scenario:init",
     "schema": "marl.cli.scenario:schema",
+    "bundle": "marl.cli.site:bundle",
+    "agent": "marl.cli.site:agent",
+    "plant": "marl.cli.site:plant",
+    "status": "marl.cli.site:status",
+    "pause": "marl.cli.site:pause",
+    "resume": "marl.cli.site:resume",
+    "freeze": "marl.cli.site:freeze",
 }
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, get_args
@@ -51,6 +51,10 @@ class Period:
         """Another period in the same calendar, which starts after this one's first day."""
         days_later = (first - self.first).days % 365
         return Period(first, last, (self.weekday + days_later) % 7)
+
+    def extended(self, days: int) -> "Period":
+        """The same period, begun `days` sooner."""
+        return Period(self.first - timedelta(days), self.last, (self.weekday - days) % 7)
 
 
 class Idf:

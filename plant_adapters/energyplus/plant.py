@@ -1,10 +1,12 @@
 """An EnergyPlus model with one agent per conditioned zone, which offsets that zone's setpoints."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plant_adapters.energyplus.idf import Idf, Period
 from plant_adapters.energyplus.simulation import Simulation, Wiring
@@ -36,10 +38,12 @@ class Study:
     # Fixed baselines. None follows the model's own schedules.
     cooling_setpoint_c: float | None = None
     heating_setpoint_c: float | None = None
+    # Days on the baselines before the period. EnergyPlus warms up on the model's own schedules,
+    # and the walls and floors take a while to forget them.
+    lead_in_days: int = 0
 
-    @property
-    def steps(self) -> int:
-        return self.period.days * 24 * self.steps_per_hour
+    def steps(self, days: int) -> int:
+        return days * 24 * self.steps_per_hour
 
 
 class EnergyPlusPlant:
@@ -77,50 +81,70 @@ class EnergyPlusPlant:
         self._simulation: Simulation | None = None
 
     def start(self, seed: int) -> Readings:
+        self.close()
+        study = self.study
+        text = study.idf.for_run(study.period.extended(study.lead_in_days), study.steps_per_hour)
+        self._simulation = simulation = Simulation(
+            study.idf.path, text, study.weather, self._wiring
+        )
+        peaks = simulation.peak_people()
+        self._check_reported(simulation, peaks)
+        self._few_people = np.array([_OCCUPIED_SHARE * peaks.get(k, np.nan) for k in self._keys])
         blank = Readings.blank(self.zones)
-        self._applied = blank.applied
-        return blank._replace(observation=self._read(self._begin()))
+        for _ in range(study.steps(study.lead_in_days)):
+            self._advance(simulation, blank.applied, blank.applied)
+        self._offsets = array("d")  # of every step since, from which `restore` finds its way back
+        self._readings = blank._replace(observation=self._read(simulation))
+        return self._readings
 
     def step(self, inputs: Floats) -> Readings:
         if self._simulation is None:
             raise PlantError("EnergyPlus is not running")
-        unbroken = self._simulation.more
-        simulation = self._simulation if unbroken else self._begin()
-        scheduled = self._schedules.setpoints(simulation.before)
-        baselines = self._baselines(scheduled)
-        self._applied = self.rules.limit(inputs, self._applied, *baselines)
-        setpoints = np.array(self.rules.setpoints(self._applied, *baselines))
-        # A setpoint that we leave as scheduled stays with the model and its own programs.
-        setpoints[setpoints == scheduled] = np.nan
-        simulation.step(setpoints)
-        observation = self._read(simulation)
-        cost = self.rules.cost(self._error_k, self._effort_kw, self._occupied)
-        valid = np.full(len(self.zones), unbroken)
-        return Readings(observation, np.asarray(cost), self._applied, valid)
+        if not self._simulation.more:
+            self.start(0)
+            return self.step(inputs)._replace(valid=np.zeros(len(self.zones), np.bool_))
+        offsets = self._advance(self._simulation, inputs, self._readings.applied)
+        self._offsets.frombytes(offsets.tobytes())
+        observation = self._read(self._simulation)
+        cost = np.asarray(self.rules.cost(self._error_k, self._effort_kw, self._occupied))
+        self._readings = Readings(observation, cost, offsets, self._readings.valid)
+        return self._readings
 
     def meters(self) -> tuple[Floats, Floats]:
         return self._kilowatts(self._mean_rates_w), self._occupied * np.abs(self._error_k)
+
+    def save(self) -> dict[str, NDArray[np.generic]]:
+        """EnergyPlus cannot save its state, but it repeats itself exactly given the same inputs."""
+        return {"offsets": np.array(self._offsets).reshape(-1, *self._readings.applied.shape)}
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> Readings:
+        for offsets in saved["offsets"].astype(np.float64):
+            self.step(offsets)
+        return self._readings
 
     def close(self) -> None:
         if self._simulation is not None:
             self._simulation.close()
             self._simulation = None
 
-    def _begin(self) -> Simulation:
-        self.close()
-        study = self.study
-        text = study.idf.for_run(study.period, study.steps_per_hour)
-        self._simulation = Simulation(study.idf.path, text, study.weather, self._wiring)
-        peaks = self._simulation.peak_people()
-        self._few_people = np.array([_OCCUPIED_SHARE * peaks.get(k, np.nan) for k in self._keys])
-        values = (*self._simulation.before, *self._simulation.after)
-        for (name, key), value in zip(
-            self._wiring.before + self._wiring.after, values, strict=True
-        ):
+    def _check_reported(self, simulation: Simulation, peaks: Mapping[str, float]) -> None:
+        variables = (*self._wiring.before, *self._wiring.after)
+        values = (*simulation.before, *simulation.after)
+        for (name, key), value in zip(variables, values, strict=True):
             if np.isnan(value) != (name == _PEOPLE and key not in peaks):
                 self.close()
-                raise PlantError(f"{study.idf.path}: EnergyPlus does not report {name} for {key}")
-        return self._simulation
+                raise PlantError(f"{self.study.idf.path}: EnergyPlus reports no {name} for {key}")
+
+    def _advance(self, simulation: Simulation, wanted: Floats, previous: Floats) -> Floats:
+        """Run one step, and return the offsets (n, m) that it ran with."""
+        scheduled = self._schedules.setpoints(simulation.before)
+        baselines = self._baselines(scheduled)
+        offsets = self.rules.limit(wanted, previous, *baselines)
+        setpoints = np.array(self.rules.setpoints(offsets, *baselines))
+        # A setpoint that we leave as scheduled stays with the model and its own programs.
+        setpoints[setpoints == scheduled] = np.nan
+        simulation.step(setpoints)
+        return offsets
 
     def _baselines(self, scheduled: Floats) -> tuple[Floats, Floats]:
         """Cooling and heating (n,). A schedule gives way to a fixed setpoint on the other side."""

@@ -20,6 +20,8 @@ from plant_adapters.energyplus.plant import EnergyPlusPlant, Study
 from plant_adapters.energyplus.zones import ConditionedZone, conditioned_zones
 from plant_adapters.setpoints import MIN_GAP_K, Mode
 
+_LEAD_IN_DAYS = 4
+
 
 class EnergyPlus(SetpointKind):
     """An IDF model under EPW weather. Effort is each zone's sensible load in kW."""
@@ -58,16 +60,17 @@ class EnergyPlus(SetpointKind):
     def held_out(self, context: Context) -> tuple[EnergyPlusPlant, int] | None:
         if self.evaluation_period is None:
             return None
-        plant = self._plant(
-            context, self._period().other(*map(calendar_day, self.evaluation_period))
-        )
-        return plant, plant.study.steps
+        period = self._period().other(*map(calendar_day, self.evaluation_period))
+        # As if the building had run on into these days, where the year has room before them.
+        lead_in_days = min(_LEAD_IN_DAYS, period.first.timetuple().tm_yday - 1, 365 - period.days)
+        plant = self._plant(context, period, lead_in_days)
+        return plant, plant.study.steps(period.days)
 
     def _period(self) -> Period:
         first, last = map(calendar_day, self.period)
         return Period(first, last, WEEKDAYS.index(self.first_weekday))
 
-    def _plant(self, context: Context, period: Period) -> EnergyPlusPlant:
+    def _plant(self, context: Context, period: Period, lead_in_days: int = 0) -> EnergyPlusPlant:
         try:
             installation()
         except ValueError as error:
@@ -82,7 +85,7 @@ class EnergyPlus(SetpointKind):
         except ValueError as error:
             raise ValueError(f"model: {error}") from error
         zones = self._chosen(conditioned, model)
-        study = Study(idf, weather, period, 3600 // self.dt_s, cooling_c, heating_c)
+        study = Study(idf, weather, period, 3600 // self.dt_s, cooling_c, heating_c, lead_in_days)
         target_c = room_temperatures("target_c", self.target_c, len(zones))
         return EnergyPlusPlant(study, zones, self.rules(context, self.mode), target_c)
 

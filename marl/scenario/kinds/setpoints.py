@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from marl.scenario.kinds import Context, PlantKind
 from plant_adapters.interface import Floats
-from plant_adapters.setpoints import SIGNALS, Mode, SetpointRules
+from plant_adapters.setpoints import MIN_GAP_K, SIGNALS, Mode, SetpointRules
 
 _HOTTEST_C = 45  # which also catches a figure in °F
 
@@ -57,6 +57,9 @@ class SetpointKind(PlantKind):
     max_setpoint_c: Celsius = Field(
         SetpointRules.max_setpoint_c, description="No offset takes a setpoint above this."
     )
+    min_gap_k: float = Field(
+        MIN_GAP_K, ge=MIN_GAP_K, description="No offset brings heating closer to cooling."
+    )
 
     def rules(self, context: Context, mode: Mode) -> SetpointRules:
         return SetpointRules(
@@ -68,4 +71,5 @@ class SetpointKind(PlantKind):
             resolution_k=self.resolution_k,
             min_setpoint_c=self.min_setpoint_c,
             max_setpoint_c=self.max_setpoint_c,
+            min_gap_k=self.min_gap_k,
         )

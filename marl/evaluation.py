@@ -1,0 +1,179 @@
+"""A frozen policy against a baseline, on the same weather and the same noise."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from marl import wiring
+from marl.errors import InputError, RunError
+from marl.record import RECORD_FILE, read_diary
+from marl.result import Result, duration
+from marl.rollout import Outcome, rollout
+from marl.scenario import Scenario, Source, load
+from marl.scenario.fields import MAX_STEPS
+from marl.scenario.start import read_result, with_policy
+from plant_adapters.interface import PlantError, Simulator, ZoneSpec
+
+# A run's result, its folder or its result.json.
+PolicySource: TypeAlias = "Result | str | os.PathLike[str]"
+
+_WEEK_S = 7 * 86_400
+_FEWEST_STEPS, _MOST_STEPS = 1000, 20_000  # of an evaluation whose length nobody chose
+_LABELS = {
+    "cost": "Cost per step",
+    "comfort_cost": "  of comfort",
+    "effort_cost": "  of effort",
+    "energy_kwh": "Energy, kWh",
+    "peak_kw": "Peak, kW",
+    "discomfort_kh": "Discomfort, K·h",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """What a policy and its baseline cost over the same `steps` steps."""
+
+    scenario: str
+    held_out: bool  # whether these are conditions that the scenario keeps from learning
+    steps: int
+    seed: int
+    dt_s: float | None
+    zones: Sequence[ZoneSpec]
+    policy: Outcome
+    baseline: Outcome
+
+    @property
+    def saving(self) -> float | None:
+        """The share of the baseline's cost that the policy saves."""
+        before = self.baseline.cost
+        return (before - self.policy.cost) / abs(before) if before else None
+
+    def plain(self) -> dict[str, Any]:
+        """The figures that are known, as result.json holds them."""
+        figures = {
+            prefix + key: getattr(outcome, key)
+            for key in _LABELS
+            for prefix, outcome in (("", self.policy), ("baseline_", self.baseline))
+        }
+        figures |= {"saving": self.saving, "steps": self.steps, "seed": self.seed}
+        return {key: value for key, value in figures.items() if value is not None}
+
+    def summary(self) -> str:
+        """A small table for a person."""
+        return "\n".join([f"{self.scenario}: {self.conditions()}", *table(self.plain())])
+
+    def conditions(self) -> str:
+        span = f" ({duration(self.steps * self.dt_s)})" if self.dt_s else ""
+        return f"{self.steps:,} {'held-out ' * self.held_out}steps{span}, seed {self.seed}"
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def table(figures: Mapping[str, Any]) -> list[str]:
+    """The lines that set the policy beside the baseline, from `Evaluation.plain`."""
+    lines = [f"  {'':16}{'Baseline':>12}{'Policy':>12}{'Change':>10}"]
+    for key, label in _LABELS.items():
+        if key in figures:
+            before, after = figures[f"baseline_{key}"], figures[key]
+            change = f"{(after - before) / abs(before):+.1%}" if before else ""
+            lines.append(f"  {label:16}{before:12,.5g}{after:12,.5g}{change:>10}".rstrip())
+    return lines
+
+
+def evaluate(
+    policy: PolicySource,
+    scenario: "Source | None" = None,
+    *,
+    baseline: "PolicySource | None" = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    traced_steps: int = 0,
+) -> Evaluation:
+    """Run a learned policy, with no probing or learning, and a baseline on a simulated plant.
+
+    The scenario defaults to the one that the run's folder records, and the baseline to the plant's
+    own initial policy. The plant is the scenario's held-out one, if it has one. The seed defaults
+    to the one after the scenario's, so that the noise is new to the policy. Each outcome keeps a
+    trace of its first `traced_steps` steps. Raises `InputError` or `RunError`.
+    """
+    if steps is not None and not 1 <= steps <= MAX_STEPS:
+        raise InputError(f"steps: must be from 1 to {MAX_STEPS:,}, not {steps}")
+    if seed is not None and not 0 <= seed < 2**63:
+        raise InputError(f"seed: must be from 0 to 2**63 - 1, not {seed}")
+    agents = _agents(policy)
+    if scenario is None:
+        scenario, earlier = _recorded(policy)
+        overrides = {**earlier, **(overrides or {})}
+    # Where learning began plays no part, and that file may be gone.
+    loaded = load(scenario, {**(overrides or {}), "policy.start": None})
+    held_out = wiring.build_held_out(loaded)
+    plant, usual_steps = held_out or _learning_plant(loaded)
+    zones = _with_agents(plant, agents, policy)
+    base = plant.zones if baseline is None else _with_agents(plant, _agents(baseline), baseline)
+    steps = steps or usual_steps
+    seed = loaded.run.seed + 1 if seed is None else seed
+
+    def outcome(name: str, frozen: Sequence[ZoneSpec]) -> Outcome:
+        try:
+            return rollout(plant, frozen, steps, seed, traced_steps)
+        except (PlantError, RunError) as error:
+            raise RunError(f"{loaded.source}: evaluating the {name}: {error}") from error
+
+    outcomes = outcome("policy", zones), outcome("baseline", base)
+    return Evaluation(loaded.name, held_out is not None, steps, seed, plant.dt_s, zones, *outcomes)
+
+
+def held_out_figures(result: Result, scenario: Scenario) -> dict[str, Any] | None:
+    """The "evaluation" of a run's result.json, or None if the scenario holds nothing out."""
+    if wiring.build_held_out(scenario) is None:
+        return None
+    return evaluate(result, scenario).plain()
+
+
+def _recorded(policy: PolicySource) -> tuple[str, dict[str, Any]]:
+    """The scenario of the run that learned `policy`, and the keys that the run changed."""
+    path = policy.out if isinstance(policy, Result) else Path(policy)
+    folder = path.parent if path is not None and path.is_file() else path
+    diary = read_diary(folder) if folder and (folder / RECORD_FILE).exists() else None
+    if diary is None or diary.source is None:
+        raise InputError(f"{_label(policy)}: its scenario is not on record, so name one")
+    return diary.source, diary.overrides
+
+
+def _learning_plant(scenario: Scenario) -> tuple[Simulator, int]:
+    plant = wiring.build_plant(scenario)
+    if not isinstance(plant, Simulator):
+        raise InputError(
+            f"{scenario.source}: a real plant cannot live the same days twice; name a simulated "
+            'scenario with the same zones, such as one of kind "thermostat"'
+        )
+    week = round(_WEEK_S / plant.dt_s) if plant.dt_s else 0
+    return plant, scenario.plant.default_steps() or min(max(week, _FEWEST_STEPS), _MOST_STEPS)
+
+
+def _agents(source: PolicySource) -> list[dict[str, Any]]:
+    if isinstance(source, Result):
+        return [agent.plain() for agent in source.agents]
+    try:
+        return list(read_result(Path(source))["agents"])
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def _with_agents(
+    plant: Simulator, agents: Sequence[Mapping[str, Any]], source: PolicySource
+) -> list[ZoneSpec]:
+    if any(agent.get("extras") for agent in agents):
+        raise InputError(f"{_label(source)}: its policy is a table, and only gains can be frozen")
+    try:
+        return with_policy(plant.zones, agents)
+    except ValueError as error:
+        raise InputError(f"{_label(source)}: {error}") from error
+
+
+def _label(source: PolicySource) -> str:
+    return f"the result of {source.scenario}" if isinstance(source, Result) else os.fspath(source)

@@ -1,0 +1,124 @@
+"""One run of a simulated plant under a frozen policy, and what it cost."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl.core.team import padded
+from marl.errors import RunError
+from plant_adapters.interface import Floats, Ints, Metered, Readings, Simulator, ZoneSpec
+
+MAX_TRACED_STEPS = 20_000
+MAX_TRACED_ZONES = 16
+
+Meter = Callable[[Floats, Readings], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """The first k steps in z zones. Rows are padded with zeros to the widest zone."""
+
+    zones: Ints  # (z,) places among the agents, spread evenly
+    observation: Floats  # (k, z, p) at the start of each step
+    inputs: Floats  # (k, z, m) as applied
+    cost: Floats  # (k,) of the whole plant
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Totals for the whole plant. Those that default to None are known only for buildings."""
+
+    cost: float  # per step
+    zone_cost: Floats  # (N,) per step
+    trace: Trace
+    comfort_cost: float | None = None  # the part of `cost` that is squared discomfort
+    effort_cost: float | None = None  # the rest
+    energy_kwh: float | None = None
+    peak_kw: float | None = None  # the highest mean over one step
+    discomfort_kh: float | None = None  # kelvin-hours from the target, summed over occupied zones
+
+
+def rollout(
+    plant: Simulator, policy: Sequence[ZoneSpec], steps: int, seed: int, traced_steps: int = 0
+) -> Outcome:
+    """Start `plant`, apply the gains and biases of `policy` for `steps` steps, and close it.
+
+    Steps on which a zone is out of learning count too, unless their cost is not known.
+    """
+    act, meter = _controller(policy), _meter(plant)
+    zone_cost = np.zeros(len(policy))
+    power_sum = peak_kw = discomfort_sum = comfort_sum = 0.0
+    with closing(plant), np.errstate(over="ignore", invalid="ignore"):
+        readings = plant.start(seed)
+        trace = _blank_trace(readings, min(traced_steps, steps, MAX_TRACED_STEPS))
+        for step in range(steps):
+            seen = readings.observation.copy()
+            readings = plant.step(act(seen))
+            cost = readings.cost
+            if not np.isfinite(cost.sum()):
+                cost = np.where(readings.valid | np.isfinite(cost), cost, 0.0)
+                if not np.isfinite(cost.sum()):
+                    raise RunError(f"the plant diverged at step {step + 1:,}")
+            zone_cost += cost / steps
+            if meter is not None:
+                power_kw, discomfort_k = meter(seen, readings)
+                total_kw = float(power_kw.sum())
+                power_sum, peak_kw = power_sum + total_kw, max(peak_kw, total_kw)
+                discomfort_sum += float(discomfort_k.sum())
+                comfort_sum += float(discomfort_k @ discomfort_k)
+            if step < len(trace.cost):
+                trace.observation[step] = seen[trace.zones]
+                trace.inputs[step] = readings.applied[trace.zones]
+                trace.cost[step] = cost.sum()
+    mean = float(zone_cost.sum())
+    if meter is None or plant.dt_s is None:
+        return Outcome(mean, zone_cost, trace)
+    step_h, comfort = plant.dt_s / 3600, comfort_sum / steps
+    return Outcome(
+        mean,
+        zone_cost,
+        trace,
+        comfort_cost=comfort,
+        effort_cost=max(mean - comfort, 0.0),
+        energy_kwh=power_sum * step_h,
+        peak_kw=peak_kw,
+        discomfort_kh=discomfort_sum * step_h,
+    )
+
+
+def _controller(policy: Sequence[ZoneSpec]) -> Callable[[Floats], Floats]:
+    """u = gain · y + bias within the limits. A zone that cannot be read gets no input."""
+    gain, bias, low, high = (
+        padded([getattr(zone, part) for zone in policy]) for part in ("gain", "bias", "low", "high")
+    )
+
+    def act(observation: Floats) -> Floats:
+        inputs = np.einsum("nmp,np->nm", gain, observation) + bias
+        inputs[np.isnan(inputs)] = 0.0
+        limited: Floats = np.minimum(np.maximum(inputs, low), high)
+        return limited
+
+    return act
+
+
+def _meter(plant: Simulator) -> Meter | None:
+    """Each zone's power and discomfort, from what was seen before a step and read after it."""
+    if isinstance(plant, Metered):
+        return lambda seen, readings: plant.meters()
+    # The linear building needs no meters: its input is power, and its first observation the room.
+    if any(
+        zone.inputs != ("heat_kw",) or not np.isfinite(zone.target[:1]).any()
+        for zone in plant.zones
+    ):
+        return None
+    target_c = np.array([zone.target[0] for zone in plant.zones])
+    return lambda seen, readings: (abs(readings.applied[:, 0]), abs(seen[:, 0] - target_c))
+
+
+def _blank_trace(readings: Readings, steps: int) -> Trace:
+    (n, p), m = readings.observation.shape, readings.applied.shape[1]
+    zones = np.linspace(0, n - 1, min(n, MAX_TRACED_ZONES)).round().astype(np.int64)
+    shape = (steps, len(zones))
+    return Trace(zones, np.zeros((*shape, p)), np.zeros((*shape, m)), np.zeros(steps))
