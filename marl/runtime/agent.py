@@ -65,7 +65,7 @@ class Agent:
         self.learner.emit(self.block, self.state, turn.tick, self._payload)
         config, order, payload = self.inbox.config, self.inbox.order, self._payload.tobytes()
         self.send(wire.pack(config, self.index, turn.tick, turn.now_s, order, payload))
-        return self._inputs[0]
+        return self._inputs[0, :]
 
     def end(self, turn: Turn, readings: Readings) -> None:
         """Learn from the step that `turn` began, and from whatever mail has come by now."""

@@ -5,7 +5,6 @@ blocks: what a peer cannot take is dropped.
 """
 
 import asyncio
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Self
@@ -14,6 +13,7 @@ import zmq
 from zmq.utils import z85
 
 from marl.errors import RunError
+from marl.runtime.inbox import Inbox
 
 _ZAP_ENDPOINT = "inproc://zeromq.zap.01"
 _BATCH = 64  # messages per turn of the loop, so that a flood cannot starve the control step
@@ -63,7 +63,7 @@ def reserve_descriptors(count: int) -> None:
 
 def sender_key(frame: zmq.Frame) -> str:
     """The key that authenticated a frame of a `Hub.listen` socket. No sender can choose it."""
-    return str(frame.get("User-Id"))  # type: ignore[arg-type]
+    return str(frame.get("User-Id"))
 
 
 def _frames(socket: Socket) -> list[zmq.Frame]:
@@ -81,13 +81,12 @@ class Hub:
 
     def __init__(self, keys: Keys | None = None, sockets: int = 1024) -> None:
         self.keys = keys
-        self.refused: Counter[str] = Counter()  # handshakes with an unlisted key, by endpoint
         self._loop = asyncio.get_running_loop()
         self._context = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, min(sockets + 16, self._context.get(zmq.SOCKET_LIMIT)))
         self._sockets: list[Socket] = []
         self._handlers: dict[Socket, Handler] = {}
-        self._admitted: list[tuple[str, Collection[str]]] = []
+        self._admitted: list[tuple[Collection[str], Counter[str]]] = []
         if keys:
             self._zap = self.socket(zmq.REP)
             self._zap.bind(_ZAP_ENDPOINT)
@@ -109,8 +108,13 @@ class Hub:
         socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = _DEAD_MS // 1000
         return socket
 
-    def listen(self, socket: Socket, endpoint: str, admitted: Collection[str] = ()) -> str:
-        """Bind for the holders of the `admitted` public keys alone, and return the endpoint."""
+    def listen(
+        self, socket: Socket, endpoint: str, admitted: Collection[str], dropped: Counter[str]
+    ) -> str:
+        """Bind for the holders of the `admitted` public keys alone, and return the endpoint.
+
+        Each handshake with another key is counted in `dropped`.
+        """
         if self._secured(endpoint):
             assert self.keys
             socket.curve_server = True
@@ -118,12 +122,12 @@ class Hub:
             # Without these two, CURVE lets everyone in whenever no authenticator runs.
             socket.zap_domain = str(len(self._admitted)).encode()
             socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)
-            self._admitted.append((endpoint, admitted))
+            self._admitted.append((admitted, dropped))
         socket.ipv6 = "[" in endpoint
         try:
             socket.bind(endpoint)
         except zmq.ZMQError as error:
-            raise RunError(f"cannot listen on {endpoint}: {zmq.strerror(error.errno)}") from error
+            raise RunError(f"cannot listen on {endpoint}: {zmq.strerror(error.errno or 0)}") from error
         return socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def dial(self, socket: Socket, peer: Peer) -> None:
@@ -147,12 +151,15 @@ class Hub:
         if self._handlers.pop(socket, None):
             self._loop.remove_reader(socket.fileno())
 
-    def send(self, socket: Socket, *frames: bytes) -> None:
-        """Send on a watched socket, or drop the message if the peer cannot take it."""
-        with contextlib.suppress(zmq.Again):
-            socket.send_multipart(frames, _NOBLOCK)
-        # The descriptor is edge-triggered, and a send may have swallowed the edge.
+    def send(self, socket: Socket, *frames: bytes) -> bool:
+        """Send on a watched socket. If no peer can take the message, drop it and return False."""
+        # The descriptor is edge-triggered, and a send may swallow the edge.
         self._loop.call_soon(self._drain, socket)
+        try:
+            socket.send_multipart(frames, _NOBLOCK)
+        except zmq.Again:
+            return False
+        return True
 
     def close(self) -> None:
         for socket in self._sockets:
@@ -178,12 +185,12 @@ class Hub:
     def _authenticate(self, frames: list[zmq.Frame]) -> None:
         """Answer one handshake's ZAP request (ZeroMQ RFC 27)."""
         version, request, domain, _, _, mechanism, *credentials = (f.bytes for f in frames)
-        endpoint, admitted = self._admitted[int(domain)]
+        admitted, dropped = self._admitted[int(domain)]
         key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
         if key.decode() in admitted:
             self.send(self._zap, version, request, b"200", b"", key, b"")
         else:
-            self.refused[endpoint] += 1
+            dropped["unlisted_key"] += 1
             # "Not now" and not "never": after a 400 the peer would not dial again, even once a
             # new bundle here lists its key.
             self.send(self._zap, version, request, b"300", b"", b"", b"")
@@ -200,15 +207,15 @@ class Links:
         hub: Hub,
         endpoint: str,
         admitted: Collection[str],
-        max_bytes: int,
+        inbox: Inbox,
         deliver: Callable[[bytes, str | None], None],
     ) -> None:
         self._hub = hub
         self._deliver = deliver
         # Frames up to this far past the limit are counted as oversize; larger ones cut the line.
-        self._incoming = incoming = hub.socket(zmq.SUB, max_bytes + (1 << 20))
+        self._incoming = incoming = hub.socket(zmq.SUB, inbox.max_bytes + (1 << 20))
         incoming.subscribe(b"")
-        self.endpoint = hub.listen(incoming, endpoint, admitted)
+        self.endpoint = hub.listen(incoming, endpoint, admitted, inbox.dropped)
         hub.watch(incoming, self._receive)
         self._outgoing = hub.socket(zmq.PUB)
 

@@ -60,7 +60,7 @@ class _Sockets:
         for agent in agents:
             endpoint = "tcp://127.0.0.1:*" if keys else f"inproc://agent-{agent.index}"
             deliver = partial(self._deliver, agent)
-            links = Links(self._hub, endpoint, [key] if key else [], agent.inbox.max_bytes, deliver)
+            links = Links(self._hub, endpoint, [key] if key else [], agent.inbox, deliver)
             agent.send = links.send
             self._sockets.append(links)
         for agent, links in zip(agents, self._sockets, strict=True):
