@@ -1,5 +1,8 @@
 """Averaging over the graph that lost messages cannot bias."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from marl.core.kernel import kernel
 from marl.core.team import Block
 from plant_adapters.interface import Bools, Floats
@@ -16,15 +19,17 @@ def mix(
     delays mass, so a column divided by a column that began as ones tends to the true mean.
     Without loss, this is mass ← W mass.
     """
+    link_start, link_row = _unsigned_links(block)
     for a in range(mass.shape[0]):
         for k in range(mass.shape[1]):
             sent[a, k] += mass[a, k]
             mass[a, k] *= block.self_weight[a]
-        for e in range(block.link_start[a], block.link_start[a + 1]):
+        for e in range(link_start[a], link_start[a + 1]):
             if arrived[e]:
+                row, weight = link_row[e], block.link_weight[e]
                 for k in range(mass.shape[1]):
-                    total = mail[block.link_row[e], k]
-                    mass[a, k] += block.link_weight[e] * (total - seen[e, k])
+                    total = mail[row, k]
+                    mass[a, k] += weight * (total - seen[e, k])
                     seen[e, k] = total
 
 
@@ -35,10 +40,20 @@ def mix_plainly(block: Block, value: Floats, mail: Floats, arrived: Bools) -> No
     An agent puts its own value in the place of a lost one. The weights then no longer add up by
     column, so loss that is not the same both ways biases the result for good.
     """
+    link_start, link_row = _unsigned_links(block)
     for a in range(value.shape[0]):
+        kept = block.self_weight[a]
+        for e in range(link_start[a], link_start[a + 1]):
+            kept += 0.0 if arrived[e] else block.link_weight[e]
         for k in range(value.shape[1]):
-            own = value[a, k]
-            total = block.self_weight[a] * own
-            for e in range(block.link_start[a], block.link_start[a + 1]):
-                total += block.link_weight[e] * (mail[block.link_row[e], k] if arrived[e] else own)
-            value[a, k] = total
+            value[a, k] *= kept
+        for e in range(link_start[a], link_start[a + 1]):
+            if arrived[e]:
+                for k in range(value.shape[1]):
+                    value[a, k] += block.link_weight[e] * mail[link_row[e], k]
+
+
+@kernel
+def _unsigned_links(block: Block) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """Compiled, a signed index is tested for being negative, which takes a third of a round."""
+    return block.link_start.view(np.uint64), block.link_row.view(np.uint64)

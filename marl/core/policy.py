@@ -21,8 +21,11 @@ def apply_policy(
 ) -> None:
     """Fill `inputs` (n, m) with gain · observation + bias, within the limits."""
     for a in range(inputs.shape[0]):
-        for i in range(block.n_inputs[a]):
-            value = bias[a, i]
-            for k in range(block.n_observations[a]):
-                value += gain[a, i, k] * observation[a, k]
-            inputs[a, i] = limited(block, a, i, value)
+        # Loops over the padded shape, which the compiler knows, run on several agents at once.
+        for i in range(inputs.shape[1]):
+            if i < block.n_inputs[a]:
+                value = bias[a, i]
+                for k in range(observation.shape[1]):
+                    if k < block.n_observations[a]:
+                        value += gain[a, i, k] * observation[a, k]
+                inputs[a, i] = limited(block, a, i, value)

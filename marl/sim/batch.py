@@ -14,7 +14,7 @@ from marl.core.learner import Learner
 from marl.core.team import Block
 from marl.errors import InputError, RunError
 from marl.job import Job, Snapshot
-from marl.runtime.agent import _arrays_in as arrays_in
+from marl.runtime.checkpoint import arrays_in
 from marl.runtime.checkpoint import Arrays, nested, section
 from marl.sim import linear_step
 from marl.sim.compiler import borrow, compiled, short_axes
@@ -83,8 +83,10 @@ def _loop_of(learner: Learner[Any], axes: str) -> Callable[..., int]:
                 books.valid_steps[a] += plant.valid[a]
             if diverged:
                 return tick
-            for e in range(len(books.link_arrivals)):
-                books.link_arrivals[e] += arrived[row, e]
+            if row == tick - first:  # a row that stands for all is counted once
+                repeats = end - first if len(arrived) == 1 else 1
+                for e in range(len(books.link_arrivals)):
+                    books.link_arrivals[e] += repeats * arrived[row, e]
             advance(block, state, tick, readings, payload, arrived[row])
         return end
 
@@ -230,12 +232,15 @@ class BatchEngine:
 
 def _new_work(job: Job, fused: LinearPlant | None) -> _Work:
     block = job.team.block(job.seed)
+    block = block._replace(link_row=block.link_row.copy())  # overlapping arrays compile worse
     readings = Readings.blank(job.team.zones)
     n, links = len(block.ids), len(block.link_peer)
     return _Work(
         block=block,
         state=job.learner.init(block),
-        linear=linear_step.flatten(fused.model, fused.reset_steps) if fused else linear_step.NONE,
+        linear=linear_step.flatten(fused.model, fused.reset_steps)
+        if fused
+        else linear_step.no_plant(),
         books=_Books(readings, np.zeros(n), np.zeros(n, np.int64), np.zeros(links, np.int64)),
         learning=readings.valid.copy(),
         inputs=np.zeros_like(readings.applied),

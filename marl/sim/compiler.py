@@ -5,17 +5,22 @@ import json
 import pickle
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.cpython import numbers
 from numba.extending import intrinsic, register_jitable
 
 from marl.core.kernel import KERNELS
+from marl.runtime.checkpoint import arrays_in
 
 _SHORT_AXIS = 4  # the longest that is worth unrolling
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -23,6 +28,21 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _lock = threading.Lock()
 _registered: set[Callable[..., object]] = set()
 _compiled: dict[str, Callable[..., Any]] = {}
+
+
+@contextmanager
+def _numba_adjusted() -> Iterator[None]:
+    """Set two things for which numba has no option per function, and put them back afterwards.
+
+    Kernels hash with products that wrap around, which numba promises its optimiser never happens.
+    And a short row of a message fits one vector instruction only with SLP vectorisation.
+    """
+    before = numbers._int_arith_flags, numba.config.SLP_VECTORIZE
+    numbers._int_arith_flags, numba.config.SLP_VECTORIZE = lambda _: [], 1
+    try:
+        yield
+    finally:
+        numbers._int_arith_flags, numba.config.SLP_VECTORIZE = before
 
 
 def compiled(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
@@ -47,7 +67,8 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any
                 dispatcher = numba.njit(function, nogil=True, cache=True, **_OPTIONS)
             except RuntimeError:  # no folder can be written, so every process compiles for itself
                 dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
-            dispatcher.compile(signature)
+            with _numba_adjusted():
+                dispatcher.compile(signature)
             _compiled[name] = dispatcher.get_overload(signature)
         return _compiled[name]
 
@@ -89,7 +110,13 @@ def _names(code: CodeType) -> list[str]:
 
 
 def short_axes(value: tuple[Any, ...]) -> str:
-    """For `borrow`: the lengths of the arrays' short axes, all but the first, nested as JSON."""
+    """For `borrow`: the lengths of the arrays' short axes, all but the first, nested as JSON.
+
+    Arrays that overlap get "[]", which promises nothing.
+    """
+    arrays = [array for _, array in arrays_in(value, "")]
+    if any(np.may_share_memory(a, b) for a, b in combinations(arrays, 2)):
+        return "[]"
 
     def lengths(item: Any) -> list[Any]:
         if isinstance(item, tuple):
@@ -105,12 +132,17 @@ def _typed_borrow(_: Any, value: Any, axes: Any) -> Any:
     """`borrow(value, axes)` returns `value`, nested tuples of arrays that the caller keeps alive.
 
     The result has no reference counts, which cost a small team more than its arithmetic does.
-    The lengths in `axes`, a constant from `short_axes` or "[]", become constants in the machine
-    code, so that loops over them unroll.
+    `axes` is "[]" or a constant from `short_axes`. Its lengths become constants in the machine
+    code, so that loops over them unroll, and the calling function's arrays are declared not to
+    overlap, so that those loops can keep values in registers.
     """
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return _borrowed(context, builder, value, arguments[0], json.loads(axes.literal_value))
+        lengths = json.loads(axes.literal_value)
+        for argument in builder.function.args if lengths else ():
+            if isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+        return _borrowed(context, builder, value, arguments[0], lengths)
 
     return value(value, axes), generate
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from marl.core.kernel import kernel
@@ -13,67 +13,121 @@ from plant_adapters.interface import Floats, Readings
 from plant_adapters.linear_model import LinearModel
 
 # Unsigned, which spares numba a test for a negative index on every use.
-Places = NDArray[np.uint32]
+Places = NDArray[np.uint64]
+
+_SHORTEST_BAND = 16
+
+
+class Matrix(NamedTuple):
+    """A sparse matrix as bands, which vector instructions multiply, and single entries."""
+
+    bands: Places  # (b, 4) first row, first column, first place in `banded`, and length
+    banded: Floats
+    row: Places
+    column: Places
+    entry: Floats
 
 
 class Linear(NamedTuple):
-    """A `LinearModel` with s states, and where it stands. `z` stacks x, u and the noise w."""
+    """A `LinearModel` with s states, and where it stands. `z` stacks x and u; e is z − target."""
 
     reset_steps: int
     z: Floats
-    next_x: Floats  # (s,)
+    scratch: Floats  # like z
     x0: Floats  # (s,)
     offset: Floats  # (s,)
-    row_start: Places  # [A B F] by rows
-    column: Places
-    entry: Floats
+    dynamics: Matrix  # [A B]
+    noise_factor: Matrix
     observes: Places  # (N, p) places in z
     controls: Places  # (N, m)
     target: Floats  # like z
-    term_start: Places  # (N + 1,) a zone's cost sums weight · (z − target)[left] · (…)[right]
-    left: Places
-    right: Places
-    weight: Floats
-
-
-_F, _P = np.zeros(0), np.zeros(0, np.uint32)
-# Stands in for a plant that is not linear, so that one compiled loop serves both.
-NONE = Linear(0, _F, _F, _F, _F, _P, _P, _F, _P[None], _P[None], _F, _P, _P, _P, _F)
+    squares: Matrix  # the zones' costs are this times e², plus the cross terms
+    cross: Places  # (c, 3) a zone, and two places in e
+    cross_weight: Floats  # (c,)
 
 
 def flatten(model: LinearModel, reset_steps: int) -> Linear:
     """`model` as arrays, standing at its initial state."""
-    n_states, zones = len(model.x0), model.zones
-    dynamics = sparse.hstack([model.A, model.B, model.noise_factor], format="csr")
-    rest = dynamics.shape[1] - n_states
-    weighed = [part for z in zones for part in (z.cost_states, n_states + z.cost_inputs)]
-    places = np.concatenate(weighed).astype(np.uint32)
-    weights = _block_diagonal([w for z in zones for w in (z.Q, z.R)])
-    first_rows = np.cumsum([0, *map(len, weighed)])[::2]
+    (n_states, n_inputs), zones = model.B.shape, model.zones
+    parts = [part for z in zones for part in (z.cost_states, n_states + z.cost_inputs)]
+    places = np.concatenate(parts)
+    owner = np.repeat(np.arange(len(parts)) // 2, [len(part) for part in parts])
+    weights = sparse.block_diag([w for z in zones for w in (z.Q, z.R)], format="coo")
+    squares = sparse.coo_array(
+        (weights.diagonal(), (owner, places)), shape=(len(zones), n_states + n_inputs)
+    )
+    cross = sparse.triu(weights + weights.T, 1, format="coo")
     return Linear(
         reset_steps=reset_steps,
-        z=np.pad(np.asarray(model.x0, np.float64), (0, rest)),
-        next_x=np.zeros(n_states),
+        z=np.concatenate([model.x0, np.zeros(n_inputs)]),
+        scratch=np.zeros(n_states + n_inputs),
         x0=np.array(model.x0, np.float64),
         offset=np.array(model.offset, np.float64),
-        row_start=dynamics.indptr.astype(np.uint32),
-        column=dynamics.indices.astype(np.uint32),
-        entry=dynamics.data.astype(np.float64),
-        observes=padded([z.observes for z in zones]).astype(np.uint32),
-        controls=padded([n_states + z.controls for z in zones]).astype(np.uint32),
-        target=np.pad(np.asarray(model.target, np.float64), (0, rest)),
-        term_start=np.searchsorted(weights.row, first_rows).astype(np.uint32),
-        left=places[weights.row],
-        right=places[weights.col],
-        weight=weights.data.astype(np.float64),
+        dynamics=_matrix(sparse.hstack([model.A, model.B])),
+        noise_factor=_matrix(model.noise_factor),
+        observes=_places(padded([z.observes for z in zones])),
+        controls=_places(padded([n_states + z.controls for z in zones])),
+        target=np.concatenate([model.target, np.zeros(n_inputs)]),
+        squares=_matrix(squares),
+        cross=_places(np.column_stack([owner[cross.row], places[cross.row], places[cross.col]])),
+        cross_weight=np.array(cross.data, np.float64),
     )
 
 
-def _block_diagonal(blocks: list[Floats]) -> sparse.coo_array:
-    """The entries that are not zero, row by row."""
-    matrix = sparse.csr_array(sparse.block_diag(blocks))
-    matrix.eliminate_zeros()
-    return matrix.tocoo()
+def no_plant() -> Linear:
+    """Stands in for a plant that is not linear, so that one compiled loop serves both."""
+    floats, places, matrix = np.zeros(0), _places([[]]), _matrix(sparse.coo_array((1, 1)))
+    return Linear(0, *[floats] * 4, matrix, matrix, places, places, floats, matrix, places, floats)
+
+
+def _places(indices: ArrayLike) -> Places:
+    return np.array(indices, np.uint64, order="C")
+
+
+def _matrix(matrix: sparse.sparray) -> Matrix:
+    """Make a band of each long diagonal that is at least half full."""
+    entries = sparse.coo_array(sparse.csr_array(matrix, dtype=np.float64))
+    entries.eliminate_zeros()
+    diagonal = entries.col.astype(np.int64) - entries.row
+    order = np.argsort(diagonal, kind="stable")
+    row, column, entry = entries.row[order], entries.col[order], entries.data[order]
+    _, starts, counts = np.unique(diagonal[order], return_index=True, return_counts=True)
+    lengths = row[starts + counts - 1] - row[starts] + 1
+    chosen = (counts >= _SHORTEST_BAND) & (2 * counts >= lengths)
+    single = np.repeat(~chosen, counts)
+    starts, counts, lengths = starts[chosen], counts[chosen], lengths[chosen]
+    firsts = np.cumsum(lengths) - lengths
+    banded = np.zeros(lengths.sum())
+    banded[row[~single] + np.repeat(firsts - row[starts], counts)] = entry[~single]
+    bands = np.column_stack([row[starts], column[starts], firsts, lengths])
+    return Matrix(
+        _places(bands), banded, _places(row[single]), _places(column[single]), entry[single]
+    )
+
+
+@kernel
+def _add_product(matrix: Matrix, vector: Floats, total: Floats) -> None:
+    bands = matrix.bands
+    for b in range(len(bands)):
+        row, column, first = bands[b, 0], bands[b, 1], bands[b, 2]
+        for k in range(bands[b, 3]):
+            total[row + k] += matrix.banded[first + k] * vector[column + k]
+    for k in range(len(matrix.entry)):
+        total[matrix.row[k]] += matrix.entry[k] * vector[matrix.column[k]]
+
+
+@kernel
+def _charge(plant: Linear, cost: Floats) -> None:
+    """Fill `cost` (N,) from z."""
+    z, target, cross = plant.z, plant.target, plant.cross
+    for k in range(len(z)):
+        plant.scratch[k] = (z[k] - target[k]) * (z[k] - target[k])
+    for a in range(len(cost)):
+        cost[a] = 0.0
+    _add_product(plant.squares, plant.scratch, cost)
+    for c in range(len(plant.cross_weight)):
+        i, j = cross[c, 1], cross[c, 2]
+        cost[cross[c, 0]] += plant.cross_weight[c] * (z[i] - target[i]) * (z[j] - target[j])
 
 
 @kernel
@@ -81,30 +135,22 @@ def step(
     plant: Linear, block: Block, tick: int, noise: Floats, inputs: Floats, readings: Readings
 ) -> None:
     """Apply `inputs` (N, m) and one row of `noise` for the step from `tick`; fill `readings`."""
-    z, target = plant.z, plant.target
-    w = z[len(z) - len(noise) :]
-    for k in range(len(noise)):
-        w[k] = noise[k]
+    z, next_x, applied = plant.z, plant.scratch, readings.applied
+    for a in range(inputs.shape[0]):
+        for i in range(inputs.shape[1]):
+            applied[a, i] = limited(block, a, i, inputs[a, i])
     for a in range(inputs.shape[0]):
         for i in range(inputs.shape[1]):
             if i < block.n_inputs[a]:
-                readings.applied[a, i] = z[plant.controls[a, i]] = limited(
-                    block, a, i, inputs[a, i]
-                )
-    for a in range(inputs.shape[0]):
-        cost = 0.0
-        for t in range(plant.term_start[a], plant.term_start[a + 1]):
-            left, right = plant.left[t], plant.right[t]
-            cost += (z[left] - target[left]) * (plant.weight[t] * (z[right] - target[right]))
-        readings.cost[a] = cost
-    for row in range(len(plant.next_x)):
-        total = plant.offset[row]
-        for t in range(plant.row_start[row], plant.row_start[row + 1]):
-            total += plant.entry[t] * z[plant.column[t]]
-        plant.next_x[row] = total
+                z[plant.controls[a, i]] = applied[a, i]
+    _charge(plant, readings.cost)
+    for k in range(len(plant.offset)):
+        next_x[k] = plant.offset[k]
+    _add_product(plant.dynamics, z, next_x)
+    _add_product(plant.noise_factor, noise, next_x)
     restart = plant.reset_steps > 0 and (tick + 1) % plant.reset_steps == 0
-    for row in range(len(plant.next_x)):
-        z[row] = plant.x0[row] if restart else plant.next_x[row]
+    for k in range(len(plant.offset)):
+        z[k] = plant.x0[k] if restart else next_x[k]
     for a in range(inputs.shape[0]):
         for k in range(readings.observation.shape[1]):
             if k < block.n_observations[a]:
