@@ -1,0 +1,66 @@
+"""The default method: a local Q function, plus a price for what the agent does to others.
+
+Each agent fits a quadratic Q function to its own costs, from every step, and moves its policy
+towards the greedy one. That alone is quick but selfish. What the local Q function fails to explain
+spreads over the graph by consensus, and each agent correlates it with its own probes to learn the
+price that its inputs carry for everyone. docs/method.md has the equations.
+"""
+
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from marl.core.learner import Learner, Method
+from marl.core.team import Team
+from marl.learners.local_q.state import WIDTH, State, initial_state
+from marl.learners.local_q.tick import act, advance, emit
+from plant_adapters.interface import Floats
+
+MAX_SIGNALS = 40  # observations and inputs of one agent; its critic has their square in terms
+_DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given
+
+
+class LocalQ(Method):
+    """The default method. Both hints may be wrong by a factor of three."""
+
+    input_scale: float | None = Field(
+        default=None,
+        gt=0,
+        description="An input change that is harmless to try. The plant has a default.",
+    )
+    settle_steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description="Roughly how many steps the plant takes to respond. The plant has a default.",
+    )
+
+    def learner(self, team: Team) -> Learner[State]:
+        for zone in team.zones:
+            if len(zone.observations) + len(zone.inputs) > MAX_SIGNALS:
+                raise ValueError(
+                    f"agent {zone.name!r} has more than {MAX_SIGNALS} observations and inputs; "
+                    'split it into several agents, or use method = "zodpo"'
+                )
+        settle_steps = self.settle_steps or max(zone.settle_steps for zone in team.zones)
+        return Learner(
+            width=WIDTH,
+            init=partial(initial_state, team, self.input_scale, settle_steps),
+            act=act,
+            emit=emit,
+            advance=advance,
+            policy=_recommended,
+            counters=lambda state: {
+                "updates": state.updates,
+                "skipped": state.skipped,
+                "retreats": state.retreats,
+            },
+            default_steps=_DEFAULT_SETTLINGS * max(settle_steps, 4),
+        )
+
+
+def _recommended(state: State) -> tuple[Floats, Floats]:
+    """The averaged policy, with its columns back in the plant's order."""
+    places = np.argsort(state.order, axis=1)[:, None, :]
+    return np.take_along_axis(state.average[:, :, 1:], places, 2), state.average[:, :, 0].copy()
