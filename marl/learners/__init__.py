@@ -9,6 +9,9 @@ DEFAULT_METHOD = "local-q"
 METHODS = {
     "local-q": "marl.learners.local_q:LocalQ",
     "zodpo": "marl.learners.zodpo:Zodpo",
+    "slope-tracking": "marl.learners.slope_tracking:SlopeTracking",
+    "zfo": "marl.learners.zfo:Zfo",
+    "actor-critic": "marl.learners.actor_critic:ActorCritic",
 }
 
 

@@ -18,6 +18,9 @@ KINDS = {
     "lti": "marl.scenario.kinds.lti:Lti",
     "python": "marl.scenario.kinds.python:Python",
     "wind-farm": "marl.scenario.kinds.wind_farm:Farm",
+    "objective": "marl.scenario.kinds.objective:Objective",
+    "networked-mdp": "marl.scenario.kinds.networked_mdp:Mdp",
+    "wireless": "marl.scenario.kinds.networked_mdp:Wireless",
     "thermostat": "marl.scenario.kinds.thermostat:Thermostat",
 }
 
