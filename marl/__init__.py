@@ -9,26 +9,31 @@ from typing import TYPE_CHECKING, Any
 from marl.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from marl.evaluation import Evaluation, evaluate
     from marl.record import read_record
     from marl.result import Result
     from marl.runner import run
     from marl.scenario import Scenario, builtin_names, load
 
 _HOMES = {
+    "Evaluation": "marl.evaluation",
     "Result": "marl.result",
     "Scenario": "marl.scenario",
     "builtin_names": "marl.scenario",
+    "evaluate": "marl.evaluation",
     "load": "marl.scenario",
     "read_record": "marl.record",
     "run": "marl.runner",
 }
 
 __all__ = [
+    "Evaluation",
     "InputError",
     "Result",
     "RunError",
     "Scenario",
     "builtin_names",
+    "evaluate",
     "load",
     "read_record",
     "run",

@@ -5,6 +5,7 @@ run.json holds the `Record`'s plain keys, history.npz its arrays, and history.cs
 
 import io
 import json
+import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -102,8 +103,9 @@ def read_diary(folder: Path) -> Diary:
     raise InputError(f"{path}: format {version} is newer than this marl-lqr reads ({VERSION})")
 
 
-def read_record(folder: Path) -> Record:
+def read_record(run: str | os.PathLike[str]) -> Record:
     """All that a run recorded in its folder, finished or not, or `InputError`."""
+    folder = Path(run)
     diary = read_diary(folder)
     try:
         with np.load(folder / HISTORY_FILE) as saved:

@@ -67,7 +67,9 @@ class Result:
     cost_after: float | None
     optimum: float | None  # the lowest cost of any policy of this structure
     running_cost: float | None  # measured over the whole run
-    figures: Mapping[str, float]
+    messages_lost: float  # the share that did not come in time
+    counters: Mapping[str, int]  # summed over the agents, with "updates" and "skipped"
+    figures: Mapping[str, float]  # that the kind of plant adds
     evaluation: Mapping[str, Any] | None  # of the frozen policy on held-out conditions
     notes: Sequence[str]
     agents: Sequence[AgentPolicy]
@@ -113,16 +115,21 @@ class Result:
         if self.building_time_s is not None:
             rows.append(("Building time", duration(self.building_time_s)))
         rows += self._cost_rows()
-        figures = {f"held-out {key}": value for key, value in (self.evaluation or {}).items()}
-        rows += [
-            (name.replace("_", " ").capitalize(), f"{value:,.6g}")
-            for name, value in {**self.figures, **figures}.items()
-            if isinstance(value, float)
-        ]
+        rows += [(k.replace("_", " ").capitalize(), f"{x:,.6g}") for k, x in self.figures.items()]
+        if self.messages_lost:
+            rows.append(("Messages lost", f"{self.messages_lost:.1%}"))
+        if skipped := self.counters.get("skipped"):
+            rows.append(
+                ("Updates skipped", f"{skipped:,} of {skipped + self.counters['updates']:,}")
+            )
         if self.out is not None:
             rows.append(("Saved in", str(self.out)))
         width = max(len(label) for label, _ in rows)
         lines = [f"  {label:{width}}  {text}" for label, text in rows]
+        if self.evaluation is not None:
+            from marl.evaluation import table  # which imports this module
+
+            lines += ["Frozen, on held-out conditions:", *table(self.evaluation)]
         return "\n".join([title, *lines, *self.notes])
 
     def _cost_rows(self) -> list[tuple[str, str]]:
@@ -130,6 +137,8 @@ class Result:
             return []
         before, after = f"{self.cost_before:,.6g}", f"{self.cost_after:,.6g}"
         if self.cost_basis == "measured":
+            if self.evaluation is not None:
+                return []  # they differ in their weather, and the evaluation does not
             before += " (measured, first tenth of the run)"
             after += " (measured, last tenth, with probing)"
         rows = [("Cost before", before), ("Cost after", after)]

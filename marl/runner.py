@@ -1,7 +1,6 @@
 """`marl.run`: from a scenario and its options to a result, and the files that go with it."""
 
 import json
-import math
 import os
 import signal
 import warnings
@@ -12,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from marl import folder, wiring
+from marl.conclusion import completed, measured_result
 from marl.errors import InputError, RunError
 from marl.interrupts import Interrupts
 from marl.job import Job
 from marl.progress import progress_bar
-from marl.record import Diary, read_diary, write_file
-from marl.result import Result, agent_policies
+from marl.record import Diary, read_diary
+from marl.result import Result
 from marl.runtime import checkpoint
 from marl.scenario import Scenario, Source, load
-from marl.scenario.start import RESULT_FILE
 from marl.scoring import Scorer
 from marl.session import Session
 from plant_adapters.interface import LivePlant, PlantError
@@ -95,6 +94,8 @@ def perform(request: Request) -> tuple[Result, int | None]:
         request, earlier = _resumed(request)
     source = DEFAULT_SCENARIO if request.scenario is None else request.scenario
     scenario = load(source, request.overrides)
+    if earlier is not None and scenario.origin == earlier.source:
+        scenario = replace(scenario, folder=Path(earlier.folder))
     with ExitStack() as stack:
         out, job = request.out, None
         if out is None and not request.always_saves:
@@ -166,7 +167,6 @@ def _learn(
     out = request.out
     saved = checkpoint.read(out / folder.CHECKPOINT_FILE) if out and request.resume else None
     scorer = Scorer(scenario.plant, job, request.optimum)
-    scorer.notes += [saved.warning] if saved and saved.warning else []
     with (
         Interrupts(patient=isinstance(job.plant, LivePlant)) as interrupts,
         closing(wiring.build_engine(scenario, job)) as engine,
@@ -177,57 +177,6 @@ def _learn(
             session.resume(saved)
         with progress_bar(scenario.name, shown=request.progress) as progress:
             session.advance(interrupts, progress)
-        # Written before anything that could be slow or fail: releasing a plant, the optimum.
-        result = _written(_measured(scenario, job, session, diary, out))
-    return _written(_scored(result, scenario, job, session, scorer)), interrupts.received
-
-
-def _measured(
-    scenario: Scenario, job: Job, session: Session, diary: Diary, out: Path | None
-) -> Result:
-    steps, history = session.latest.steps, session.history
-    return Result(
-        status="finished" if diary.status == "finished" else "interrupted",
-        scenario=scenario.name,
-        method=scenario.method,
-        engine=scenario.run.engine,
-        seed=job.seed,
-        steps=steps,
-        building_time_s=steps * job.plant.dt_s if job.plant.dt_s else None,
-        cost_basis="measured",
-        cost_before=history.mean_cost(0.0, 0.1),
-        cost_after=history.mean_cost(0.9, 1.0),
-        optimum=None,
-        running_cost=history.mean_cost(),
-        figures={},
-        evaluation=None,
-        notes=[],
-        agents=agent_policies(job.team.zones, session.latest),
-        history=history,
-        out=out,
-    )
-
-
-def _scored(
-    result: Result, scenario: Scenario, job: Job, session: Session, scorer: Scorer
-) -> Result:
-    """`result` with whatever is known exactly, and its evaluation."""
-    before, after = (scorer.cost(at, result.steps) for at in (session.first, session.latest))
-    if before is not None and after is not None:
-        if not math.isfinite(before + after):
-            cause = "the run diverged: the policy has no finite cost"
-            session.fail(cause)
-            if result.out is not None:
-                (result.out / RESULT_FILE).unlink()
-            raise RunError(cause)
-        result = replace(result, cost_basis="exact", cost_before=before, cost_after=after)
-        result = replace(result, optimum=scorer.optimum(result.steps))
-    figures = scenario.plant.figures(job.plant, session.latest)
-    figures = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
-    return replace(result, figures=figures, notes=scorer.notes)
-
-
-def _written(result: Result) -> Result:
-    if result.out is not None:
-        write_file(result.out / RESULT_FILE, result.to_json())
-    return result
+        # Before anything that could be slow or fail: releasing a plant, the optimum, evaluation.
+        result = measured_result(scenario, session)
+    return completed(result, scenario, session), interrupts.received

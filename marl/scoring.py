@@ -52,6 +52,10 @@ class Scorer:
             self._linear = None
             self.notes.append("Exact costs do not hold under input limits, so these are measured.")
 
+    def hurry(self) -> None:
+        """Wait for nothing slow from now on, even if that was asked for."""
+        self._asked = None if self._asked else self._asked
+
     def on_the_way(self, snapshot: Snapshot) -> float | None:
         """The cost of the snapshot's policy, if that is quick enough for each point of a curve."""
         if self._linear and len(self._linear.model.x0) > _STATES_FOR_CURVE:
@@ -70,6 +74,7 @@ class Scorer:
             or states <= _STATES_FOR_ANY_LOOP
             or (states <= _STATES_FOR_DAMPED_LOOP and _radius_bound(self._linear, gains) <= 0.95)
         ):
+            self._note("Exact costs take a while at this size: ask for them with --optimum.")
             return None
         try:
             return analysis.cost(self._linear.model_at(steps - 1), gains, biases)

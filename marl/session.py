@@ -11,12 +11,13 @@ from marl import folder
 from marl.errors import InputError, RunError
 from marl.history import POINTS, History
 from marl.interrupts import Interrupts
-from marl.job import Engine, Job
+from marl.job import Engine, Job, Snapshot
 from marl.progress import Progress
 from marl.record import Diary, Record, write_record
 from marl.result import agent_policies
 from marl.runtime import checkpoint
 from marl.scoring import Scorer, instability
+from plant_adapters.linear import LinearPlant
 
 _SAVE_EVERY_S = 5.0
 _SLICE_S = 0.2  # between looks at the clock and reports of progress
@@ -29,12 +30,17 @@ class Session:
     def __init__(
         self, job: Job, engine: Engine, scorer: Scorer, diary: Diary, out: Path | None
     ) -> None:
-        self._job, self._engine = job, engine
-        self._scorer, self._diary, self._out = scorer, diary, out
+        self.job, self._engine = job, engine
+        self.scorer, self._diary, self.out = scorer, diary, out
         self.first = self.latest = engine.snapshot()
         self.history = self._lasting = History.begin(self.first, scorer.on_the_way(self.first))
+        self.notes: list[str] = []  # for the user
         self._next_save_s = 0.0
         self._owns_folder = False
+
+    @property
+    def finished(self) -> bool:
+        return self.latest.steps >= self._diary.planned_steps
 
     def resume(self, saved: checkpoint.Checkpoint) -> None:
         try:
@@ -42,15 +48,16 @@ class Session:
             history = History.from_arrays(checkpoint.section("history", saved.arrays))
         except (KeyError, ValueError) as error:
             raise InputError(
-                f"{self._out}: its checkpoint does not fit this run: {error}"
+                f"{self.out}: its checkpoint does not fit this run: {error}"
             ) from error
         self.history = self._lasting = history
         self.latest = self._engine.snapshot()
         steps = self.latest.steps
         if steps > self._diary.planned_steps:
-            raise InputError(f"{self._out}: has done {steps:,} steps already, more than --steps")
+            raise InputError(f"{self.out}: has done {steps:,} steps already, more than --steps")
         self._owns_folder = True
         self._diary.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
+        self.notes += [saved.warning] if saved.warning else []
 
     def advance(self, interrupts: Interrupts, progress: Progress) -> None:
         """Step until the end or a signal, and save. `RunError` if the run diverges."""
@@ -60,8 +67,7 @@ class Session:
         except Exception as error:
             self.fail(str(error))
             raise
-        finished = self.latest.steps >= self._diary.planned_steps
-        self._diary.status = "finished" if finished else "interrupted"
+        self._diary.status = "finished" if self.finished else "interrupted"
         self._diary.note(self.latest.steps, self._diary.status, f"the run {self._diary.status}")
         self._save()
 
@@ -69,9 +75,9 @@ class Session:
         """Record a failure, where the folder is this run's."""
         self._diary.status = "failed"
         self._diary.note(self.latest.steps, "failed", cause)
-        if self._out is not None and self._owns_folder:
+        if self.out is not None and self._owns_folder:
             with suppress(RunError):
-                write_record(self._out, self._record())
+                write_record(self.out, self._record())
 
     def _step(self, interrupts: Interrupts, progress: Progress) -> None:
         total, done, pace = self._diary.planned_steps, self.latest.steps, 1
@@ -98,14 +104,29 @@ class Session:
         numbers = (snapshot.cost_sum, observed, snapshot.gain, snapshot.bias)
         if not all(np.isfinite(values).all() for values in numbers):
             raise RunError(f"the run diverged by step {snapshot.steps:,}: its numbers overflowed")
+        self._note_changes(snapshot)
         self.latest = snapshot
-        self.history = self._lasting.extended(snapshot, self._scorer.on_the_way(snapshot))
+        self.history = self._lasting.extended(snapshot, self.scorer.on_the_way(snapshot))
         if lasting:
             self._lasting = self.history
 
+    def _note_changes(self, snapshot: Snapshot) -> None:
+        """Add what happened since the last look to the diary."""
+        plant, before = self.job.plant, self.latest
+        for step in plant.changes if isinstance(plant, LinearPlant) else ():
+            if before.steps <= step < snapshot.steps:
+                self._diary.note(step, "plant", "the plant's conditions changed")
+        was_valid = before.readings.valid | (before.steps == 0)
+        for valid, text in ((False, "out of learning"), (True, "back in learning")):
+            moved = np.flatnonzero((snapshot.readings.valid == valid) & (was_valid != valid))
+            if len(moved):
+                names = ", ".join(self._diary.agents[a] for a in moved[:5])
+                more = f" and {len(moved) - 5:,} more" if len(moved) > 5 else ""
+                self._diary.note(snapshot.steps, "zones", f"{text}: {names}{more}")
+
     def _check_stable(self) -> None:
-        agents = agent_policies(self._job.team.zones, self.latest)
-        radius = instability(self._job.plant, [agent.gain for agent in agents])
+        agents = agent_policies(self.job.team.zones, self.latest)
+        radius = instability(self.job.plant, [agent.gain for agent in agents])
         if radius is not None:
             raise RunError(
                 f"the run diverged: after {self.latest.steps:,} steps the policy is unstable,"
@@ -116,7 +137,7 @@ class Session:
             raise RunError(f"the run diverged: its cost rose from {first:.3g} to {last:.3g}")
 
     def _record(self) -> Record:
-        team, latest = self._job.team, self.latest
+        team, latest = self.job.team, self.latest
         receiver = np.repeat(np.arange(len(team.zones)), np.diff(team.link_start))
         links = (team.link_peer, receiver, team.link_weight, latest.link_arrivals)
         return Record(
@@ -125,14 +146,14 @@ class Session:
 
     def _save(self) -> None:
         began = time.monotonic()
-        if self._out is not None:
+        if self.out is not None:
             # Only now, once the plant has been seen to work, does an earlier run give way.
             if not self._owns_folder:
-                folder.clear(self._out)
+                folder.clear(self.out)
                 self._owns_folder = True
-            write_record(self._out, self._record())
+            write_record(self.out, self._record())
             arrays = checkpoint.nested("engine", self._engine.save())
             arrays |= checkpoint.nested("history", self.history.arrays())
-            checkpoint.write(self._out / folder.CHECKPOINT_FILE, arrays, {})
+            checkpoint.write(self.out / folder.CHECKPOINT_FILE, arrays, {})
         now = time.monotonic()
         self._next_save_s = now + max(_SAVE_EVERY_S, 50 * (now - began))

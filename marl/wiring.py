@@ -33,11 +33,10 @@ MAX_PARAMETERS = 20_000_000  # with every agent padded to the widest
 
 def build_job(scenario: Scenario, seed: int, out: Path | None = None) -> Job:
     """All that an engine needs. Nothing is opened or written yet."""
-    settings = scenario.settings
     plant = build_plant(scenario, out)
     team = build_team(scenario, plant)
-    with scenario.blaming("learner", type(settings).model_fields):
-        learner = settings.learner(team)
+    with scenario.blaming("learner", type(scenario.settings).model_fields):
+        learner = scenario.settings.learner(team)
         if learner.reset_every:
             if not isinstance(plant, Resettable):
                 raise ValueError(f"{scenario.method} is set to reset the plant, which cannot be")

@@ -10,6 +10,8 @@ from scipy import sparse
 
 from plant_adapters.interface import Floats
 
+LARGEST = 1e50  # so that costs, which multiply three such numbers, stay finite
+
 
 def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
     """A dense array of real numbers, none NaN."""
@@ -21,7 +23,10 @@ def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
         raise ValueError(f"{key}: must hold real numbers only")
     if np.isnan(array).any() or (not infinite and np.isinf(array).any()):
         raise ValueError(f"{key}: holds {'NaN' if np.isnan(array).any() else 'infinity'}")
-    return np.asarray(array, np.float64)
+    array = np.asarray(array, np.float64)
+    if not infinite and array.size and max(array.max(), -array.min()) > LARGEST:
+        raise ValueError(f"{key}: holds a number beyond the limit of ±{LARGEST:g}")
+    return array
 
 
 def vector(key: str, value: Any, size: int, each: str, *, infinite: bool = False) -> Floats:

@@ -121,6 +121,7 @@ class IntegralZone:
     def __init__(self, inner: Zone, spec: ZoneSpec, memory_steps: int) -> None:
         self._inner = inner
         self._integrals = _Integrals([spec], memory_steps)
+        self.guards_itself = getattr(inner, "guards_itself", False)
 
     async def read(self) -> Readings:
         return self._integrals.extend(await self._inner.read())

@@ -104,18 +104,21 @@ def _read_table(path: Path) -> Floats:
     """A block of numbers, below any titles and headers, and right of any row labels."""
     table = read_rows(path)
     rows = [row for row in table.rows if not is_comment(row)]
-    width = len(rows[-1].cells) if rows else 0
-
-    def is_data(row: Row) -> bool:
-        return bool(_NUMERIC.match(row.cells[-1])) and (len(row.cells) > 1 or width == 1)
-
-    start = next((place for place, row in enumerate(rows) if is_data(row)), len(rows))
+    start = next((place for place, row in enumerate(rows) if _is_data(row)), len(rows))
     above = [row.cells for row in rows[:start]]
     rows = [row for row in rows[start:] if row.cells not in above]
     if not rows:
         raise ValueError(f"{path}: found no numbers")
-    first = 0 if any(_NUMERIC.match(row.cells[0]) for row in rows) else 1
+    width = len(rows[0].cells)
     for row in rows:
-        if len(row.cells) != len(rows[0].cells):
-            raise table.error(row, f"has {len(row.cells)} cells, the first {len(rows[0].cells)}")
+        if len(row.cells) != width:
+            raise table.error(row, f"has {len(row.cells)} cells, and the first row {width}")
+    # Under an empty corner stand labels, even if they are numbers.
+    cornered = bool(above) and not above[-1][0]
+    first = int(cornered or not any(_NUMERIC.match(row.cells[0]) for row in rows))
     return np.array([[table.number(row, k) for k in range(first, width)] for row in rows])
+
+
+def _is_data(row: Row) -> bool:
+    counted = row.cells[1:] in ([str(k + one) for k in range(len(row.cells) - 1)] for one in (0, 1))
+    return any(map(_NUMERIC.match, row.cells)) and bool(row.cells[0] or not counted)

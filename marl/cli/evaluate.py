@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from marl.cli.run import _assignment
+from marl.cli.run import assignment
 
 
 def evaluate(
@@ -30,7 +30,7 @@ def evaluate(
     """Compare a learned policy, frozen, with a baseline on the same weather and noise."""
     from marl import evaluation
 
-    overrides = dict(map(_assignment, keys or ()))
+    overrides = dict(map(assignment, keys or ()))
     found = evaluation.evaluate(
         run, scenario, baseline=baseline, steps=steps, seed=seed, overrides=overrides
     )

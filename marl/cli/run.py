@@ -42,7 +42,7 @@ def run(
     from marl.runner import Request, option_keys, perform
 
     _show_plant_logs()
-    overrides = dict(map(_assignment, keys or ())) | option_keys(engine, method, steps, seed, loss)
+    overrides = dict(map(assignment, keys or ())) | option_keys(engine, method, steps, seed, loss)
     result, received = perform(
         Request(scenario, overrides, out, resume, overwrite, optimum, True, always_saves=True)
     )
@@ -55,7 +55,7 @@ def run(
         raise typer.Exit(128 + received)
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def assignment(text: str) -> tuple[str, Any]:
     """KEY=VALUE, where the value is TOML, or else plain text."""
     import tomllib
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 MAX_AGENTS = 200_000
 MAX_STEPS = 10**12
@@ -17,8 +17,17 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _not_extreme(value: float) -> float:
+    if value and not 1e-30 <= abs(value) <= 1e30:
+        raise ValueError(f"{value:g} is beyond the limits, which are 1e-30 and 1e30 in size")
+    return value
+
+
 AnyCase = BeforeValidator(_lower)
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Positive = Annotated[float, Field(gt=0), AfterValidator(_not_extreme)]
+NonNegative = Annotated[float, Field(ge=0), AfterValidator(_not_extreme)]
+Real = Annotated[float, AfterValidator(_not_extreme)]
 Index = Annotated[int, Field(ge=0, le=2**31)]
 # One number for all, or a list. From Python, arrays do as well.
 Numbers = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, _LIST]})]

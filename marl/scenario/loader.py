@@ -7,10 +7,9 @@ import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
@@ -47,7 +46,8 @@ class Scenario:
 
     name: str
     source: str  # what messages call it
-    folder: Path  # against which its relative paths resolve
+    origin: str | None  # the built-in name or the file's full path; None if made in Python
+    folder: Path  # against which relative paths resolve: the file's, or else the working one
     tables: Mapping[str, Any]  # as given, after overrides
     kind: str
     plant: PlantKind
@@ -56,27 +56,7 @@ class Scenario:
     policy: Policy
     run: RunSettings
     method: str
-
-    @cached_property
-    def settings(self) -> Method:
-        """The method with its keys."""
-        with self.blaming("learner.method"):
-            model = method_class(importable(self.method, self.folder))
-        with self.blaming():
-            given = respelled(self.tables.get("learner", {}), ["method", *model.model_fields], ())
-            unused = {"method", *HINTS} - model.model_fields.keys()
-            keys = {key: value for key, value in given.items() if key not in unused}
-            return validated(
-                model, {**self.plant.learner_defaults(self.method), **keys}, ("learner",)
-            )
-
-    @property
-    def origin(self) -> str | None:
-        """What `load` takes to read it again from anywhere, unless it was made in Python."""
-        if self.folder == BUILTIN:
-            return self.name
-        path = self.folder / Path(self.source).name
-        return str(path) if path.is_file() else None
+    settings: Method  # the method with its keys
 
     def resolved(self) -> dict[str, Any]:
         """Every key, defaults included, as plain data. Python objects become their type's name."""
@@ -99,9 +79,21 @@ class Scenario:
         except ValueError as error:
             first = re.match(r"\w+(?=[:.\[])", str(error))
             about = first[0] if first and first[0] in keys else None
-            own = not table or about in PLANT_LISTS or str(error).startswith("policy.")
+            own = (
+                not table or about in PLANT_LISTS or str(error).startswith(("policy.", f"{table}."))
+            )
             lead = "" if own else f"{table}." if about else f"{table}: "
             raise InputError(f"{self.source}: {lead}{error}") from error
+
+
+class _Document(NamedTuple):
+    """A `Scenario`'s first fields, before any check."""
+
+    name: str
+    source: str
+    origin: str | None
+    folder: Path
+    tables: Any
 
 
 def builtin_names() -> list[str]:
@@ -114,16 +106,16 @@ def load(source: Source = "four-zone", overrides: Mapping[str, Any] | None = Non
     `overrides` sets dotted keys such as "faults.loss" or "agent.0.gain"; None removes one. Setting
     "learner.method" drops the scenario's keys that belong to other methods only.
     """
-    name, label, folder, tables = _read(source)
+    document = _read(source)
     try:
-        tables = _with_version_checked(respelled(tables, _TOP_KEYS, ()))
+        tables = _with_version_checked(respelled(document.tables, _TOP_KEYS, ()))
         for key, value in sorted((overrides or {}).items(), key=lambda o: o[0] != "learner.method"):
             if key == "learner.method":
-                tables["learner"] = _switched(tables.get("learner", {}), value, folder)
+                tables["learner"] = _switched(tables.get("learner", {}), value, document.folder)
             tables = _overridden(tables, key.split("."), value, ())
-        return _scenario(name, label, folder, tables)
+        return _scenario(document._replace(tables=tables))
     except ValueError as error:
-        raise InputError(f"{label}: {error}") from error
+        raise InputError(f"{document.source}: {error}") from error
 
 
 def importable(reference: str, folder: Path) -> str:
@@ -138,20 +130,21 @@ def importable(reference: str, folder: Path) -> str:
     return f"{module}:{name}"
 
 
-def _read(source: Source) -> tuple[str, str, Path, Any]:
-    """A source's name, what messages call it, its folder and its tables."""
+def _read(source: Source) -> _Document:
     if isinstance(source, Scenario):
-        return source.name, source.source, source.folder, source.tables
+        return _Document(source.name, source.source, source.origin, source.folder, source.tables)
     if isinstance(source, Mapping):
-        return "scenario", "scenario", Path.cwd(), source
+        return _Document("scenario", "scenario", None, Path.cwd(), source)
     if not isinstance(source, str | os.PathLike):
-        return type(source).__name__, type(source).__name__, Path.cwd(), {"plant": source}
+        name = type(source).__name__
+        return _Document(name, name, None, Path.cwd(), {"plant": source})
     label, path = os.fspath(source), Path(source)
-    builtin = spelled(label, builtin_names())
-    if os.path.exists(path) and not (os.path.isdir(path) and builtin in builtin_names()):
-        return path.stem, label, path.absolute().parent, _parsed(path, label)
-    if builtin in builtin_names():
-        return builtin, builtin, BUILTIN, _parsed(BUILTIN / f"{builtin}.toml", builtin)
+    name = spelled(label, builtin_names())
+    if name in builtin_names() and not os.path.isfile(path):
+        return _Document(name, name, name, Path.cwd(), _parsed(BUILTIN / f"{name}.toml", name))
+    if os.path.exists(path):
+        full = path.absolute()
+        return _Document(path.stem, label, str(full), full.parent, _parsed(path, label))
     if os.path.isfile(f"{label}.toml"):
         return _read(f"{label}.toml")
     if path.suffix or len(path.parts) > 1:
@@ -243,17 +236,30 @@ def _switched(learner: Any, method: Any, folder: Path) -> dict[str, Any]:
     return table
 
 
-def _scenario(name: str, label: str, folder: Path, tables: dict[str, Any]) -> Scenario:
+def _scenario(document: _Document) -> Scenario:
+    tables = document.tables
     for key in tables:
         if key not in _TOP_KEYS:
             raise KeyProblem((key,), f"unknown table or key; {suggestion(key, _TOP_KEYS)}")
     kind, plant = _plant(tables)
     learner = respelled(tables.get("learner", {}), ["method"], ("learner",))
     method = _method_name(learner.get("method", plant.default_method or DEFAULT_METHOD))
+    settings = _settings(learner, method, plant, document.folder)
     others: dict[str, Any] = {
         key: validated(model, tables.get(key, {}), (key,)) for key, model in TABLES.items()
     }
-    return Scenario(name, label, folder, tables, kind, plant, method=method, **others)
+    return Scenario(*document, kind, plant, method=method, settings=settings, **others)
+
+
+def _settings(learner: Mapping[str, Any], method: str, plant: PlantKind, folder: Path) -> Method:
+    try:
+        model = method_class(importable(method, folder))
+    except (ValueError, SyntaxError) as error:
+        raise KeyProblem(("learner", "method"), str(error)) from error
+    given = respelled(learner, [*HINTS, *model.model_fields], ("learner",))
+    unused = {"method", *HINTS} - model.model_fields.keys()
+    keys = {key: value for key, value in given.items() if key not in unused}
+    return validated(model, {**plant.learner_defaults(method), **keys}, ("learner",))
 
 
 def _plant(tables: Mapping[str, Any]) -> tuple[str, PlantKind]:

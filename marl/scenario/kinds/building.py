@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
-from marl.scenario.fields import MAX_AGENTS, MAX_STEPS, Index, Name, Numbers
+from marl.scenario.fields import (
+    MAX_AGENTS,
+    MAX_STEPS,
+    Index,
+    Name,
+    NonNegative,
+    Numbers,
+    Positive,
+    Real,
+)
 from marl.scenario.kinds import Context, PlantKind, Table
 from plant_adapters.interface import Floats
 
@@ -26,13 +35,13 @@ class RoomKeys(PlantKind):
         None, min_length=1, max_length=8, description="Rooms along each axis, numbered row-major."
     )
     names: list[Name] | None = Field(None, description="By default zone-0, zone-1 and so on.")
-    dt_s: float = Field(60.0, gt=0, description="Seconds per step.")
+    dt_s: Positive = Field(60.0, description="Seconds per step.")
     target_c: Numbers = Field(22.0, description="Wanted temperature.")
     capacity_kj_per_k: Numbers = Field(200.0, description="Heat capacity of a room.")
     envelope_k_per_kw: Numbers = Field(1.0, description="Resistance from a room to outdoors.")
-    wall_k_per_kw: float = Field(1.0, gt=0, description="Resistance between two rooms.")
+    wall_k_per_kw: Positive = Field(1.0, description="Resistance between two rooms.")
     heat_gain_kw: Numbers = Field(0.0, description="From people, equipment and sun.")
-    noise: float = Field(0.0, ge=0, description="Strength of random heat gains, in kW·√s.")
+    noise: NonNegative = Field(0.0, description="Strength of random heat gains, in kW·√s.")
 
     def count(self) -> int:
         """The number of rooms."""
@@ -52,7 +61,7 @@ class RoomKeys(PlantKind):
         from plant_adapters import arrays
 
         values = arrays.vector(key, getattr(self, key), self.count(), "zone")
-        if positive and values.min() <= 0:
+        if positive and values.min() < 1e-30:
             raise ValueError(f"{key}: must be above 0, not {values.min():g}")
         return values
 
@@ -97,7 +106,7 @@ class OutdoorChange(Table):
     """From `step` on, the outdoor temperature is `outdoor_c`."""
 
     step: int = Field(ge=1, le=MAX_STEPS)
-    outdoor_c: float
+    outdoor_c: Real
 
 
 class Building(RoomKeys):
@@ -105,12 +114,12 @@ class Building(RoomKeys):
 
     signals: ClassVar[tuple[str, ...]] = ("outdoor_c",)
 
-    outdoor_c: float = Field(30.0, description="Rooms start at this temperature too.")
+    outdoor_c: Real = Field(30.0, description="Rooms start at this temperature too.")
     change: list[OutdoorChange] = Field([], max_length=1000, description="Later outdoor levels.")
-    daily_swing_k: float = Field(0.0, ge=0, description="Amplitude of a daily outdoor sine.")
-    random_swing_k: float = Field(0.0, ge=0, description="Deviation of a random outdoor drift.")
-    random_swing_s: float = Field(6 * 3600.0, gt=0, description="How long that drift lasts.")
-    effort_weight: float = Field(0.01, ge=0, description="Cost of 1 kW², where 1 K² costs 1.")
+    daily_swing_k: NonNegative = Field(0.0, description="Amplitude of a daily outdoor sine.")
+    random_swing_k: NonNegative = Field(0.0, description="Deviation of a random outdoor drift.")
+    random_swing_s: Positive = Field(6 * 3600.0, description="How long that drift lasts.")
+    effort_weight: NonNegative = Field(0.01, description="Cost of 1 kW², where 1 K² costs 1.")
     low_kw: Numbers = Field(None, description="Lowest input. Cooling is negative.")
     high_kw: Numbers = Field(None, description="Highest input.")
 

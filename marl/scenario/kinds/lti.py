@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from marl.scenario.fields import MAX_AGENTS, Index, Matrix, Name, Numbers, StoredMatrix
+from marl.scenario.fields import MAX_AGENTS, Index, Matrix, Name, Numbers, Positive, StoredMatrix
 from marl.scenario.kinds import Context, PlantKind, Table
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Lti(PlantKind):
     target: StoredMatrix = None
     x0: StoredMatrix = Field(None, description="The state at step 0.")
     continuous: bool = Field(False, description="The model gives dx/dt; inputs are held a step.")
-    dt_s: float | None = Field(None, gt=0, description="Seconds per step.")
+    dt_s: Positive | None = Field(None, description="Seconds per step.")
     agent: list[Agent] = Field(min_length=1, max_length=MAX_AGENTS)
 
     def build(self, context: Context) -> "LinearPlant":

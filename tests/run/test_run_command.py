@@ -1,0 +1,75 @@
+"""`marl run` as a process: its folders, exit statuses and signals."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def marl(tmp_path):
+    def call(*arguments):
+        command = [sys.executable, "-c", "from marl.cli import main; main()", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+
+    return call
+
+
+def own_plant(folder, factory, options=""):
+    (folder / "site").mkdir()
+    shutil.copy(Path(__file__).with_name("own_plants.py"), folder / "site" / "mine.py")
+    (folder / "site" / "own.toml").write_text(
+        f'[plant]\nkind = "python"\nfactory = "mine.py:{factory}"\noptions = {{ {options} }}\n'
+        '[learner]\nmethod = "zodpo"\nepisode_steps = 10\n'
+    )
+    return "site/own.toml"
+
+
+def result_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def test_a_bare_run_works_twice(tmp_path, marl):
+    first = marl("run", "--steps", "40")
+    second = marl("run", "--steps", "50", "--method", "zodpo", "--set", "plant.outdoor_c=22")
+    assert (first.returncode, first.stderr, second.returncode) == (0, "", 0)
+    assert "441.605" in first.stdout
+    assert "441.605" not in second.stdout
+    runs = sorted((tmp_path / "runs").iterdir())
+    assert {run.name: result_in(run)["steps"] for run in runs} == {
+        "four-zone": 40,
+        "four-zone-2": 50,
+    }
+
+
+def test_bad_input_and_divergence_each_get_one_line_and_their_own_status(tmp_path, marl):
+    bad = marl("run", "--loss", "1.5")
+    assert (bad.returncode, bad.stdout, bad.stderr.count("\n")) == (2, "", 1)
+    assert "four-zone: faults.loss" in bad.stderr
+    assert not list(tmp_path.iterdir())
+    failed = marl("run", "four-zone-zodpo", "--steps", "2000", "--set", "learner.step_size=1")
+    assert (failed.returncode, failed.stdout, failed.stderr.count("\n")) == (1, "", 1)
+    assert "diverged" in failed.stderr
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_releases_a_live_plant_and_keeps_the_result(tmp_path, marl, name):
+    if name == "SIGHUP" and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        pytest.skip("under nohup, a hang-up is rightly ignored")
+    done = marl("run", own_plant(tmp_path, "Heater", f'signal_name = "{name}"'), "--out", "o")
+    assert done.returncode == 128 + getattr(signal, name)
+    assert done.stderr == "Go on with: marl run --resume --out o\n"
+    assert (tmp_path / "released").exists()
+    assert result_in(tmp_path / "o")["status"] == "interrupted"
+
+
+def test_a_killed_run_resumes_from_its_folder_under_runs(tmp_path, marl):
+    scenario = own_plant(tmp_path, "killed_tanks")
+    assert marl("run", scenario, "--steps", "80", "--seed", "5").returncode == -signal.SIGKILL
+    assert marl("run", scenario, "--resume").returncode == 0
+    result = result_in(tmp_path / "runs" / "own")
+    assert (result["status"], result["steps"], result["seed"]) == ("finished", 80, 5)
