@@ -18,6 +18,7 @@ _STATES_FOR_CURVE = 64
 _STATES_FOR_OPTIMUM = 100
 _STATES_FOR_ANY_LOOP = 500
 _STATES_FOR_DAMPED_LOOP = 2_000
+_DAMPED_RADIUS = 0.95  # below this, a disturbance fades before it spreads far
 
 
 def instability(plant: Plant, gains: Sequence[Floats]) -> float | None:
@@ -64,20 +65,23 @@ class Scorer:
 
     def cost(self, snapshot: Snapshot, steps: int) -> float | None:
         """The cost of the snapshot's policy, on the plant as it stands after `steps` steps."""
-        agents = agent_policies(self._job.team.zones, snapshot)
-        gains, biases = [agent.gain for agent in agents], [agent.bias for agent in agents]
         if self._linear is None:
-            return self._kind.exact_cost(self._job.plant, gains, biases, snapshot.extras)
+            if type(self._kind).exact_cost is PlantKind.exact_cost:
+                return None  # without unpacking thousands of policies
+            return self._kind.exact_cost(self._job.plant, *self._policy(snapshot), snapshot.extras)
         states = len(self._linear.model.x0)
         if not (
             self._asked
             or states <= _STATES_FOR_ANY_LOOP
-            or (states <= _STATES_FOR_DAMPED_LOOP and _radius_bound(self._linear, gains) <= 0.95)
+            or (
+                states <= _STATES_FOR_DAMPED_LOOP
+                and _radius_bound(self._linear, self._policy(snapshot)[0]) <= _DAMPED_RADIUS
+            )
         ):
             self._note("Exact costs take a while at this size: ask for them with --optimum.")
             return None
         try:
-            return analysis.cost(self._linear.model_at(steps - 1), gains, biases)
+            return analysis.cost(self._linear.model_at(steps - 1), *self._policy(snapshot))
         except ValueError as error:
             self._note(f"No exact cost: {error}.")
             return None
@@ -97,6 +101,10 @@ class Scorer:
         except ValueError as error:
             self._note(f"No optimum: {error}.")
             return None
+
+    def _policy(self, snapshot: Snapshot) -> tuple[list[Floats], list[Floats]]:
+        agents = agent_policies(self._job.team.zones, snapshot)
+        return [agent.gain for agent in agents], [agent.bias for agent in agents]
 
     def _note(self, text: str) -> None:
         if text not in self.notes:

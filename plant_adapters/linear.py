@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from plant_adapters.integral import targeted, widened
-from plant_adapters.interface import Bools, Floats, Readings, ZoneSpec
+from plant_adapters.interface import Bools, Floats, Ints, Readings, ZoneSpec
 from plant_adapters.linear_model import LinearModel
 from plant_adapters.noise import chunk_steps, noise_chunk
 
@@ -121,6 +121,24 @@ class LinearPlant:
         return noise
 
 
+def cost_form(model: LinearModel) -> tuple[Ints, Ints, sparse.coo_array]:
+    """Every zone's cost as part of one quadratic form, in k entries of (x − target, u).
+
+    Returns those entries' places (k,), the zone that pays for each (k,), and the block diagonal
+    weights (k, k). SciPy's `block_diag` would take ten times as long over so many small blocks.
+    """
+    n_states = len(model.x0)
+    parts = [part for z in model.zones for part in (z.cost_states, n_states + z.cost_inputs)]
+    sizes = np.array([len(part) for part in parts])
+    block = np.repeat(np.arange(len(parts)), sizes)
+    rows = np.repeat(np.arange(len(block)), sizes[block])
+    first_column, first_entry = np.cumsum(sizes) - sizes, np.cumsum(sizes[block]) - sizes[block]
+    columns = first_column[block[rows]] + np.arange(len(rows)) - first_entry[rows]
+    entries = np.concatenate([w for z in model.zones for w in (z.Q, z.R)], axis=None)
+    weights = sparse.coo_array((entries, (rows, columns)), shape=(len(block), len(block)))
+    return np.concatenate(parts), block // 2, weights
+
+
 class _Layout:
     """A model rearranged so that one step is a few whole-plant products."""
 
@@ -137,12 +155,9 @@ class _Layout:
         self.noise_factor = _fastest(model.noise_factor)
         self._dynamics = _fastest(sparse.hstack([model.A, model.B]))
         self._xu = np.zeros(n_states + n_inputs)
-        # Every zone's weighed states and inputs stand in one vector, under one block diagonal.
-        weighed = [part for z in zones for part in (z.cost_states, n_states + z.cost_inputs)]
-        self._weighed = np.concatenate(weighed)
-        self._owner = np.repeat(np.arange(len(weighed)) // 2, [len(part) for part in weighed])
+        self._weighed, self._owner, weights = cost_form(model)
         self._target = np.concatenate([model.target, np.zeros(n_inputs)])[self._weighed]
-        self._weights = _fastest(sparse.block_diag([w for z in zones for w in (z.Q, z.R)]))
+        self._weights = _fastest(weights)
 
     def observe(self, x: Floats) -> Floats:
         """Every zone's observation (n, p)."""

@@ -1,5 +1,7 @@
 """The `marl` command. Commands import what they need when they run, so that help is quick."""
 
+import atexit
+import gc
 import sys
 from pkgutil import resolve_name
 
@@ -20,6 +22,11 @@ COMMANDS = {
     "pause": "marl.cli.site:pause",
     "resume": "marl.cli.site:resume",
     "freeze": "marl.cli.site:freeze",
+    "points": "marl.cli.points:points",
+    "discover": "marl.cli.points:discover",
+    "check": "marl.cli.bacnet:check",
+    "release": "marl.cli.bacnet:release",
+    "emulate": "marl.cli.bacnet:emulate",
 }
 
 
@@ -38,6 +45,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # Tracing the objects of SciPy and numba one last time would add 0.3 s to a command.
+    atexit.register(gc.freeze)
     try:
         build_app()()
     except (InputError, RunError) as error:

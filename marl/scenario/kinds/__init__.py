@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from marl.job import Snapshot
 
 KINDS = {
+    "bacnet": "marl.scenario.kinds.bacnet:Bacnet",
     "building": "marl.scenario.kinds.building:Building",
+    "emulated-bacnet": "marl.scenario.kinds.emulated:EmulatedBacnet",
     "energyplus": "marl.scenario.kinds.energyplus:EnergyPlus",
     "lti": "marl.scenario.kinds.lti:Lti",
     "python": "marl.scenario.kinds.python:Python",
