@@ -8,9 +8,11 @@ needs no constraint but z ≥ 0. It softens each max and min into a p-norm, and 
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csc_array, eye_array
+from scipy.sparse.linalg import splu
 
 from plant_adapters.interface import Floats, Ints
-from topologies.spectrum import DENSE_NODES, eigenpairs_near, laplacian, node_sums, spectral_gap
+from topologies.spectrum import DENSE_NODES, laplacian, node_sums, spectral_gap
 
 MAX_NODES = 2_500
 MAX_EDGES = 25_000
@@ -40,7 +42,7 @@ def fastest_weights(n: int, ends: Ints, start: Floats) -> Floats:
         # Where only the slow modes are known, λₙ is at most the largest sum over an edge's ends.
         last = values[-1] if n <= DENSE_NODES else sums[ends].sum(axis=1).max()
         candidates.append(found.x / max(sums.max(), (values[0] + last) / 2))
-    return max(candidates, key=lambda z: spectral_gap(np.eye(n) - laplacian(n, ends, z)))
+    return max(candidates, key=lambda z: spectral_gap(eye_array(n) - laplacian(n, ends, z)))
 
 
 def _modes(n: int, ends: Ints, weights: Floats) -> tuple[Floats, Floats]:
@@ -48,9 +50,15 @@ def _modes(n: int, ends: Ints, weights: Floats) -> tuple[Floats, Floats]:
     matrix = laplacian(n, ends, weights)
     if n <= DENSE_NODES:
         values, vectors = np.linalg.eigh(matrix.toarray())
-    else:
-        values, vectors = eigenpairs_near(matrix, -1e-9, 9)
-    return np.maximum(values[1:], 1e-300), vectors[:, 1:]
+        return np.maximum(values[1:], 1e-300), vectors[:, 1:]
+    # Block inverse iteration: the optimum has repeated eigenvalues, on which Lanczos stalls.
+    solve = splu(csc_array(matrix + 1e-10 * eye_array(n))).solve
+    basis = np.random.default_rng(0).standard_normal((n, 16))
+    for _ in range(12):
+        basis = solve(basis - basis.mean(axis=0))
+        basis = np.linalg.qr(basis - basis.mean(axis=0))[0]
+    values, vectors = np.linalg.eigh(basis.T @ (matrix @ basis))
+    return values, basis @ vectors
 
 
 def _norm(values: Floats, power: float) -> tuple[float, Floats]:

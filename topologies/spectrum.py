@@ -1,5 +1,7 @@
 """The eigenvalues that set how fast consensus converges."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
@@ -54,30 +56,20 @@ def node_sums(n: int, ends: Ints, weights: Floats) -> Floats:
     return np.bincount(ends.ravel(), np.repeat(weights, 2), n).astype(float)
 
 
-def eigenpairs_near(matrix: csr_array, shift: float, count: int) -> tuple[Floats, Floats]:
-    """The `count` eigenvalues of a symmetric matrix nearest `shift`, rising, and their vectors."""
-    from scipy.sparse.linalg import eigsh  # slow to import, and small graphs do without
-
-    values, vectors = eigsh(matrix, count, sigma=shift, v0=_start(matrix), tol=1e-9)
-    order = np.argsort(values)
-    return values[order], vectors[:, order]
-
-
-def _start(matrix: csr_array) -> Floats:
-    """ARPACK's own start differs from call to call, and the last digits with it."""
-    return np.random.default_rng(0).standard_normal(matrix.shape[0])
-
-
 def _sparse_radius(mixing: csr_array) -> float:
     """Lanczos is quick on well-knit graphs, and factorising on long thin ones, where it is not."""
-    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh  # slow to import
 
+    # ARPACK's own start differs from call to call, and the last digits with it.
+    start = np.random.default_rng(0).standard_normal(mixing.shape[0])
+    eigenvalues = partial(eigsh, v0=start, tol=1e-9, return_eigenvectors=False)
     centred = LinearOperator(mixing.shape, lambda x: mixing @ x - x.mean(), dtype=float)
     try:
-        return float(abs(eigsh(centred, 1, v0=_start(mixing), tol=1e-9, maxiter=40)[0][0]))
+        return float(abs(eigenvalues(centred, 1, maxiter=40)[0]))
     except ArpackError:
-        second = float(eigenpairs_near(mixing, 1 + 1e-9, 2)[0][0])
+        second = float(eigenvalues(mixing, 2, sigma=1 + 1e-9).min())
     lowest_possible = 2 * mixing.diagonal().min() - 1  # by Gershgorin's discs
     if -lowest_possible <= second:
         return second
-    return max(second, -float(eigenpairs_near(mixing, lowest_possible - 1e-9, 1)[0][0]))
+    # The tolerance is on the distance from −1, which is tiny wherever it decides the gap.
+    return max(second, -float(eigenvalues(mixing, 1, sigma=-1 - 1e-9, tol=1e-4)[0]))

@@ -1,8 +1,8 @@
 """The best policy in which each agent sees only its own observations.
 
 The biases are solved for exactly, and the gains found by L-BFGS. Its first guess at the curvature
-is each agent's block of (R + Bᵀ P B) ⊗ Σ, as in the Anderson–Moore iteration, which makes the search
-the same in any units.
+is each agent's block of (R + Bᵀ P B) ⊗ Σ, as in the Anderson–Moore iteration, which makes the
+search the same in any units.
 """
 
 from collections import deque
@@ -45,12 +45,15 @@ class _Point(NamedTuple):
     moments: Floats  # (n, n) of what the gains act on
 
 
-def best_decentralised(model: LinearModel, zones: Sequence[ZoneSpec] | None = None) -> Optimum:
+def best_decentralised(
+    model: LinearModel, zones: Sequence[ZoneSpec] | None = None, tolerance: float = 1e-9
+) -> Optimum:
     """J*, and the policy that reaches it.
 
     `zones` give the policy to start from, which need not be stable, and the biases to hold fixed.
     The problem is not convex, so this is a local optimum: on a small plant, the better of those
-    found from the initial policy and from the centralised one.
+    found from the initial policy and from the centralised one. The search ends once a step
+    promises to save less than the share `tolerance` of the cost.
     """
     problem = problem_of(model)
     check_dense_size(len(problem.offset), "the best decentralised policy")
@@ -64,7 +67,7 @@ def best_decentralised(model: LinearModel, zones: Sequence[ZoneSpec] | None = No
     if len(problem.offset) <= SMALL_STATES:
         starts.append(lqr(problem)[0][problem.rows, problem.columns])
     points = (evaluate(_stabilised(problem, entries)) for entries in starts)
-    found = [_descend(problem, evaluate, point, 1e-11) for point in points if point is not None]
+    found = [_descend(problem, evaluate, point, tolerance) for point in points if point is not None]
     if not found:
         raise ValueError("found no policy of this structure that stabilises the plant")
     best = min(found, key=lambda point: point.cost)
@@ -91,7 +94,7 @@ def _evaluate(problem: Problem, bias: Floats, free: Ints, entries: Floats) -> _P
 
 
 def _stabilised(problem: Problem, entries: Floats) -> Floats:
-    """A stable gain, if one can be reached by damping the plant and then taking the damping away."""
+    """A stable gain, if one can be reached by damping the plant and taking the damping away."""
     identity = sparse.eye_array(len(problem.offset), format="csr")
     identity = identity if sparse.issparse(problem.A) else dense(identity)
     last_radius = np.inf

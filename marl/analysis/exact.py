@@ -108,7 +108,7 @@ def mean_part(problem: Problem, gain: Matrix, bias: Floats) -> MeanPart:
 def best_bias(
     problem: Problem, gain: Matrix, bias: Floats, free: Ints, curvature: Floats
 ) -> Floats:
-    """`bias` with its `free` entries at their best for a stable gain: the cost is quadratic in them.
+    """`bias` with its `free` entries at their best for a stable gain, by Newton's method.
 
     `curvature` (m, m) shows what a small effect is: under integral action a bias has none.
     """
