@@ -1,6 +1,6 @@
 """Atomic, versioned, checksummed checkpoints, each with the one before it kept as a fallback.
 
-A file is the magic bytes, the format version, a SHA-256 of the body, and a msgpack body.
+A file is the magic bytes, the format version, a SHA-256 of version and body, and a msgpack body.
 """
 
 import hashlib
@@ -43,7 +43,7 @@ def write(path: Path, arrays: Mapping[str, NDArray[np.generic]], meta: Mapping[s
     body = msgpack.packb({"meta": dict(meta), "arrays": packed})
     try:
         _keep_as_previous(path)
-        write_atomic(path, _HEADER.pack(_MAGIC, VERSION, hashlib.sha256(body).digest()) + body)
+        write_atomic(path, _HEADER.pack(_MAGIC, VERSION, _digest(VERSION, body)) + body)
     except OSError as error:
         raise RunError(
             f"{path}: cannot save the checkpoint: {error.strerror}; earlier ones are intact"
@@ -108,14 +108,20 @@ def _verified_body(path: Path) -> bytes:
     if len(content) < _HEADER.size or not content.startswith(_MAGIC):
         raise _Damaged("its header is missing")
     _, version, digest = _HEADER.unpack_from(content)
+    body = content[_HEADER.size :]
+    if _digest(version, body) != digest:
+        raise _Damaged("its checksum does not match")
     if version > VERSION:
         raise InputError(
             f"{path}: checkpoint format {version} is newer than this marl-lqr reads ({VERSION})"
         )
-    body = content[_HEADER.size :]
-    if hashlib.sha256(body).digest() != digest:
-        raise _Damaged("its checksum does not match")
     return body
+
+
+def _digest(version: int, body: bytes) -> bytes:
+    digest = hashlib.sha256(version.to_bytes(2))
+    digest.update(body)
+    return digest.digest()
 
 
 def _parse(body: bytes) -> Checkpoint:

@@ -127,7 +127,9 @@ class Hub:
         try:
             socket.bind(endpoint)
         except zmq.ZMQError as error:
-            raise RunError(f"cannot listen on {endpoint}: {zmq.strerror(error.errno or 0)}") from error
+            raise RunError(
+                f"cannot listen on {endpoint}: {zmq.strerror(error.errno or 0)}"
+            ) from error
         return socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def dial(self, socket: Socket, peer: Peer) -> None:
