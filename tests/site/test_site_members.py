@@ -1,0 +1,223 @@
+"""A site's agents, ticked by hand: no sockets and no real clock."""
+
+import json
+
+import numpy as np
+import pytest
+from site_helpers import live_site
+
+from marl.errors import InputError
+from marl.runtime import checkpoint
+from marl.runtime.agent import Turn
+from marl.site.health import SILENT_TICKS
+from marl.site.member import HOLD_STEPS, Member
+from marl.site.records import BoundedLog, Records
+from marl.site.report import Mode
+from plant_adapters.interface import Readings
+
+DT_S = 300.0
+
+
+class Line:
+    """Three members in a line, each with a clock that is `offset` ticks from the true one."""
+
+    def __init__(self, folder):
+        self.folder, self.now = folder, 1000
+        self.read = live_site(folder, dt_s=DT_S)
+        self.members = [self.start(index) for index in range(3)]
+        self.offset, self.gone, self.inputs = [0, 0, 0], set(), [None] * 3
+
+    def start(self, index):
+        bundle = self.read(f"h{index}")
+        member = Member(
+            bundle, index, Records(self.folder / "state", bundle.site.agent[index].name)
+        )
+        member.resume()
+        return member
+
+    def restart(self, index):
+        checkpoint.write(self.members[index].records.checkpoint, *self.members[index].checkpoint())
+        self.members[index].records.close()
+        self.members[index] = self.start(index)
+
+    def readings(self, index):
+        heat = np.zeros((1, 1)) if self.inputs[index] is None else np.array([[self.inputs[index]]])
+        return Readings(np.ones((1, 1)), (1 + heat[0]) ** 2, heat, np.ones(1, bool))
+
+    def run(self, steps):
+        for _ in range(steps):
+            here = [member for member in self.members if member.index not in self.gone]
+            clocks = [self.now + offset for offset in self.offset]
+            turns = [Turn(int(c // 1), self.readings(i), c * DT_S) for i, c in enumerate(clocks)]
+            sent = {}
+            for member in here:
+                member.send = lambda data, member=member, sent=sent: sent.update({member: data})
+                inputs = member.begin(turns[member.index])
+                self.inputs[member.index] = None if inputs is None else float(inputs[0])
+            for member in here:
+                turn = turns[member.index]
+                for sender, data in sent.items():
+                    if sender.index in member.post.peers:
+                        member.inbox.receive(data, sender.bundle.keys.public, turn.now_s)
+                member.end(turn, self.readings(member.index))
+            self.now += 1
+
+    def states(self):
+        return [member.status for member in self.members]
+
+    def policy(self, index):
+        """Its input for the one observation that these rooms ever give."""
+        gain, bias = self.members[index].policy()
+        return float(gain[0, 0] + bias[0])
+
+    def events(self, index):
+        lines = (self.members[index].records.folder / "events.jsonl").read_text().splitlines()
+        return [json.loads(line)["event"] for line in lines]
+
+
+@pytest.fixture
+def line(tmp_path):
+    line = Line(tmp_path)
+    line.run(40)
+    assert line.states() == ["learning"] * 3
+    assert all(line.policy(index) for index in range(3))
+    yield line
+    for member in line.members:
+        member.records.close()
+
+
+def test_a_zone_that_is_cut_off_keeps_its_policy_while_the_others_go_on(line):
+    line.gone = {1}
+    line.run(SILENT_TICKS + 1)
+    kept = line.policy(0)
+    line.run(30)
+    assert line.states()[0] == "cut off"
+    assert line.inputs[0] == pytest.approx(kept) == line.policy(0)
+    line.gone = {2}
+    line.run(30)
+    assert line.states()[:2] == ["learning"] * 2
+    assert line.policy(0) != kept
+    assert line.events(0) == ["link_up", "link_silent", "link_up"]
+
+
+def test_orders_spread_from_one_agent_and_outlast_a_restart(line):
+    line.members[0].inbox.order = Mode.FROZEN.order(1)
+    line.run(8)
+    frozen = [line.policy(index) for index in range(3)]
+    line.restart(2)
+    line.run(20)
+    assert line.states() == ["frozen"] * 3
+    assert line.inputs == pytest.approx(frozen)
+    line.members[2].inbox.order = Mode.PAUSED.order(2)
+    line.run(3)
+    assert line.inputs == [None] * 3
+    line.members[1].inbox.order = Mode.LEARNING.order(3)
+    line.run(30)
+    assert line.states() == ["learning"] * 3
+    assert line.policy(0) != frozen[0]
+
+
+@pytest.mark.parametrize("offset", [0.7, 3, 10**6])
+def test_a_clock_that_runs_ahead_is_reported_and_teaches_nobody(line, offset):
+    line.offset[2] = offset
+    arrivals = line.members[1].link_arrivals[1]
+    line.run(SILENT_TICKS + 2)
+    assert line.states() == ["learning", "learning", "cut off"]
+    assert line.members[1].link_arrivals[1] == arrivals
+    report = line.members[1].report()
+    assert report.links[1].skew_s == pytest.approx(offset * DT_S)
+    assert "west has a clock" in report.trouble[0]
+    assert "link_skewed" in line.events(2)
+
+
+def test_a_small_skew_does_no_harm(line):
+    line.offset[2] = 0.2
+    line.run(30)
+    assert [link.loss for link in line.members[1].report().links] == [0, 0]
+
+
+def test_after_its_clock_goes_back_an_agent_holds_until_it_has_caught_up(line):
+    kept = line.policy(0)
+    line.offset = [-20] * 3
+    line.run(20)
+    assert line.states() == ["clock behind"] * 3
+    assert line.inputs[0] == pytest.approx(kept)
+    line.run(30)
+    assert line.states() == ["learning"] * 3
+    assert "clock_behind" in line.events(0)
+
+
+def test_a_visit_to_the_far_future_does_not_end_learning(line):
+    line.offset[0] = 10**7
+    line.run(SILENT_TICKS + 2)
+    kept = line.policy(0)
+    line.offset[0] = 0
+    line.run(HOLD_STEPS + 1)
+    assert line.policy(0) == kept
+    line.run(30)
+    assert line.states()[0] == "learning"
+    assert line.policy(0) != kept
+
+
+def test_agents_with_different_settings_say_so_and_do_not_learn_together(line, tmp_path):
+    kept = line.policy(2)
+    live_site(tmp_path, dt_s=DT_S, radius=0.25)
+    line.restart(2)
+    line.run(30)
+    assert (line.states()[2], line.policy(2)) == ("cut off", kept)
+    assert "restarted" in line.events(2)
+    for index in (1, 2):
+        assert "link_mismatch" in line.events(index)
+        assert "another configuration" in line.members[index].report().trouble[0]
+
+
+def test_a_restart_goes_on_from_the_checkpoint_or_the_one_before(line):
+    line.restart(1)
+    earlier = line.members[1].save()
+    line.run(9)
+    line.restart(1)
+    assert line.members[1].books.steps == 49
+    line.members[1].records.checkpoint.write_bytes(b"torn")
+    line.members[1].records.close()
+    line.members[1] = line.start(1)
+    np.testing.assert_equal(line.members[1].save(), earlier)
+    assert "checkpoint_damaged" in line.events(1)
+
+
+def test_a_checkpoint_of_something_else_is_refused(line):
+    checkpoint.write(line.members[0].records.checkpoint, {}, {"steps": 3})
+    with pytest.raises(InputError, match="not an agent's checkpoint"):
+        line.start(0)
+
+
+def test_a_flood_makes_few_events(line):
+    for _ in range(300):
+        line.members[0].inbox.receive(b"junk")
+        line.run(1)
+    assert line.events(0).count("dropped") == 3
+
+
+def test_a_log_is_bounded_keeps_the_newest_and_mends_a_torn_line(tmp_path):
+    path = tmp_path / "log.jsonl"
+    path.write_text('{"n": ')
+    log = BoundedLog(path, max_bytes=100, files=3)
+    log.append({"n": float("nan")})
+    assert json.loads(path.read_text().splitlines()[1]) == {"n": None}
+    for n in range(1005):
+        log.append({"n": n})
+    log.close()
+    files = [tmp_path / name for name in ("log.2.jsonl", "log.1.jsonl", "log.jsonl")]
+    kept = [json.loads(row)["n"] for file in files for row in file.read_text().splitlines()]
+    assert kept == list(range(1005 - len(kept), 1005))
+    assert 20 <= len(kept) <= 33
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_log_that_cannot_be_written_says_why_and_does_not_raise(tmp_path):
+    log = BoundedLog(tmp_path / "gone" / "log.jsonl", 100, 2)
+    log.append({})
+    assert "No such file" in log.error
+
+
+def test_no_zone_name_leads_out_of_the_state_folder(tmp_path):
+    assert Records(tmp_path, "../../<b>").folder.parent == tmp_path
