@@ -41,13 +41,16 @@ class Study:
     # Days on the baselines before the period. EnergyPlus warms up on the model's own schedules,
     # and the walls and floors take a while to forget them.
     lead_in_days: int = 0
+    # Whether effort is the load as a step ends, and not its mean. The HVAC system takes shorter
+    # steps, so a policy that flips its setpoint at every step hides much of its load from a sample.
+    samples_effort: bool = False
 
     def steps(self, days: int) -> int:
         return days * 24 * self.steps_per_hour
 
 
 class EnergyPlusPlant:
-    """Effort is the zone's sensible load in kW as a step ends, which is what a poll would read.
+    """Effort is the zone's sensible load in kW, on the sides whose setpoints the agents move.
 
     A zone counts as occupied above a quarter of its peak number of people, and always if the model
     gives it none. There is no noise, so the seed changes nothing. After the last day the period
@@ -68,7 +71,7 @@ class EnergyPlusPlant:
             before=[("Schedule Value", name) for name in self._schedules.names],
             after=[
                 *((name, key) for name in (_PEOPLE, _TEMPERATURE) for key in self._keys),
-                *rates,
+                *(rates if study.samples_effort else ()),
                 ("Site Outdoor Air Drybulb Temperature", "Environment"),
             ],
             averaged=rates,
@@ -111,7 +114,7 @@ class EnergyPlusPlant:
         return self._readings
 
     def meters(self) -> tuple[Floats, Floats]:
-        return self._kilowatts(self._mean_rates_w), self._occupied * np.abs(self._error_k)
+        return self._power_kw, self._occupied * np.abs(self._error_k)
 
     def save(self) -> dict[str, NDArray[np.generic]]:
         """EnergyPlus cannot save its state, but it repeats itself exactly given the same inputs."""
@@ -167,8 +170,9 @@ class EnergyPlusPlant:
         people, temperature_c = values[:n], values[n : 2 * n]
         self._occupied = ~(people <= self._few_people)  # both are NaN in a zone without people
         self._error_k = temperature_c - self.target_c
-        self._effort_kw = self._kilowatts(values[2 * n : -1])
-        self._mean_rates_w = simulation.averaged
+        self._power_kw = self._effort_kw = self._kilowatts(simulation.averaged)
+        if self.study.samples_effort:
+            self._effort_kw = self._kilowatts(values[2 * n : -1])
         return self.rules.observe(temperature_c, values[-1], self._occupied)
 
     def _kilowatts(self, rates_w: Floats) -> Floats:

@@ -50,6 +50,9 @@ class EnergyPlus(SetpointKind):
     )
     target_c: Numbers = Field(22.0, description="Wanted temperature.")
     effort_weight: float = Field(1.0, ge=0, description="Cost of 1 kW², where 1 K² costs 1.")
+    effort: Annotated[Literal["mean", "sampled"], AnyCase] = Field(
+        "mean", description="The load over a step, or only as the step ends."
+    )
 
     def build(self, context: Context) -> EnergyPlusPlant:
         return self._plant(context, self._period())
@@ -85,7 +88,16 @@ class EnergyPlus(SetpointKind):
         except ValueError as error:
             raise ValueError(f"model: {error}") from error
         zones = self._chosen(conditioned, model)
-        study = Study(idf, weather, period, 3600 // self.dt_s, cooling_c, heating_c, lead_in_days)
+        study = Study(
+            idf,
+            weather,
+            period,
+            steps_per_hour=3600 // self.dt_s,
+            cooling_setpoint_c=cooling_c,
+            heating_setpoint_c=heating_c,
+            lead_in_days=lead_in_days,
+            samples_effort=self.effort == "sampled",
+        )
         target_c = room_temperatures("target_c", self.target_c, len(zones))
         return EnergyPlusPlant(study, zones, self.rules(context, self.mode), target_c)
 
