@@ -43,7 +43,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
-    if name in ("analysis", "scenario", "wiring"):
+    if name in ("analysis", "interop", "scenario", "wiring"):
         return import_module(f"marl.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("marl-lqr")

@@ -12,21 +12,21 @@ _LINE_EVERY_S = 30.0
 
 
 @contextmanager
-def progress_bar(title: str, *, shown: bool) -> Iterator[Progress]:
+def progress_bar(title: str, *, shown: bool, unit: str = "step") -> Iterator[Progress]:
     """Report on standard error. A terminal that has gone away does not fail the run."""
     if not shown:
         yield lambda done, total, cost: None
     elif sys.stderr.isatty() or "ipykernel" in sys.modules:
-        yield from _bar(title)
+        yield from _bar(title, unit)
     else:
-        yield _lines(title)
+        yield _lines(title, unit)
 
 
 def _cost(cost: float) -> str:
     return f"cost {cost:,.4g}" if math.isfinite(cost) else ""
 
 
-def _bar(title: str) -> Iterator[Progress]:
+def _bar(title: str, unit: str) -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
 
@@ -34,7 +34,7 @@ def _bar(title: str) -> Iterator[Progress]:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
-        progress.TextColumn("steps  {task.fields[cost]}"),
+        progress.TextColumn(unit + "s  {task.fields[cost]}"),
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,
@@ -52,7 +52,7 @@ def _bar(title: str) -> Iterator[Progress]:
             bar.stop()
 
 
-def _lines(title: str) -> Progress:
+def _lines(title: str, unit: str) -> Progress:
     last_s = time.monotonic()
 
     def report(done: int, total: int, cost: float) -> None:
@@ -60,6 +60,6 @@ def _lines(title: str) -> Progress:
         if time.monotonic() - last_s >= _LINE_EVERY_S:
             last_s = time.monotonic()
             with suppress(OSError):
-                print(f"{title}: step {done:,} of {total:,}  {_cost(cost)}", file=sys.stderr)
+                print(f"{title}: {unit} {done:,} of {total:,}  {_cost(cost)}", file=sys.stderr)
 
     return report

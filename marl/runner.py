@@ -12,7 +12,9 @@ from typing import Any
 
 from marl import folder, wiring
 from marl.conclusion import completed, measured_result
+from marl.core.learner import Method
 from marl.errors import InputError, RunError
+from marl.history import POINTS
 from marl.interrupts import Interrupts
 from marl.job import Job
 from marl.progress import progress_bar
@@ -39,13 +41,14 @@ class Request:
     optimum: bool | None
     progress: bool
     always_saves: bool = False  # under runs/, if there is no `out`
+    points: int = POINTS  # in the history
 
 
 def run(
     scenario: "Source | None" = None,
     *,
     engine: str | None = None,
-    method: str | None = None,
+    method: str | type[Method] | None = None,
     steps: int | None = None,
     seed: int | None = None,
     loss: float | None = None,
@@ -77,7 +80,11 @@ def run(
 
 
 def option_keys(
-    engine: str | None, method: str | None, steps: int | None, seed: int | None, loss: float | None
+    engine: str | None,
+    method: str | type[Method] | None,
+    steps: int | None,
+    seed: int | None,
+    loss: float | None,
 ) -> dict[str, Any]:
     """The scenario keys that the options of a run stand for."""
     keys: dict[str, Any] = {"run.engine": engine, "run.steps": steps, "run.seed": seed}
@@ -176,7 +183,7 @@ def _learn(
         if saved is not None:
             session.resume(saved)
         with progress_bar(scenario.name, shown=request.progress) as progress:
-            session.advance(interrupts, progress)
+            session.advance(request.points, interrupts, progress)
         # Before anything that could be slow or fail: releasing a plant, the optimum, evaluation.
         result = measured_result(scenario, session)
     return completed(result, scenario, session), interrupts.received

@@ -13,28 +13,50 @@ from marl.scenario.kinds import PlantKind
 from plant_adapters.interface import Floats, Plant
 from plant_adapters.linear import LinearPlant
 
-# The most states at which each of these takes a fraction of a second.
-_STATES_FOR_CURVE = 64
-_STATES_FOR_OPTIMUM = 100
+# The most states at which each of these takes about a second at worst.
+_STATES_FOR_CURVE_AND_OPTIMUM = 64
 _STATES_FOR_ANY_LOOP = 500
-_STATES_FOR_DAMPED_LOOP = 2_000
+_STATES_FOR_DAMPED_LOOP = 1_200
 _DAMPED_RADIUS = 0.95  # below this, a disturbance fades before it spreads far
 
 
 def instability(plant: Plant, gains: Sequence[Floats]) -> float | None:
     """The closed loop's spectral radius, if a quick look shows it to be 1 or more."""
-    if not isinstance(plant, LinearPlant) or len(plant.model.x0) > _STATES_FOR_DAMPED_LOOP:
+    if not isinstance(plant, LinearPlant):
         return None
-    if _radius_bound(plant, gains) < 1 - 1e-9:
+    loop = _closed_loop(plant, gains)
+    if _radius_bound(loop) < 1 - 1e-9:
         return None
+    if loop.shape[0] > _STATES_FOR_DAMPED_LOOP:
+        return _growth(loop)
     radius = 1 - analysis.stability_margin(plant.model, gains)
     return radius if radius >= 1 - 1e-12 else None
 
 
-def _radius_bound(plant: LinearPlant, gains: Sequence[Floats]) -> float:
+def _closed_loop(plant: LinearPlant, gains: Sequence[Floats]) -> sparse.csr_array:
     problem = problem_of(plant.model)
-    loop = sparse.csr_array(problem.A + problem.B @ problem.gain(problem.entries(gains)))
+    return sparse.csr_array(problem.A + problem.B @ problem.gain(problem.entries(gains)))
+
+
+def _radius_bound(loop: sparse.csr_array) -> float:
     return float(abs(loop).sum(axis=1).max())
+
+
+def _growth(loop: sparse.csr_array) -> float | None:
+    """The growth per step of a disturbance that grows beyond all doubt within a bounded effort."""
+    state, growths = np.random.default_rng(0).standard_normal(loop.shape[0]), [0.0]
+    for _ in range(min(5_000, 200_000_000 // loop.nnz)):
+        state = loop @ state
+        size = np.abs(state).max()
+        if size == 0 or growths[-1] < -20:
+            break
+        state /= size
+        growths.append(growths[-1] + np.log10(size))
+        # The first half is left out, since mixed units alone make a state jump at first.
+        half = len(growths) // 2
+        if len(growths) > 20 and growths[-1] - growths[half] > 10:
+            return float(10 ** ((growths[-1] - growths[half]) / (len(growths) - 1 - half)))
+    return None
 
 
 class Scorer:
@@ -59,7 +81,7 @@ class Scorer:
 
     def on_the_way(self, snapshot: Snapshot) -> float | None:
         """The cost of the snapshot's policy, if that is quick enough for each point of a curve."""
-        if self._linear and len(self._linear.model.x0) > _STATES_FOR_CURVE:
+        if self._linear and len(self._linear.model.x0) > _STATES_FOR_CURVE_AND_OPTIMUM:
             return None
         return self.cost(snapshot, snapshot.steps)
 
@@ -69,15 +91,7 @@ class Scorer:
             if type(self._kind).exact_cost is PlantKind.exact_cost:
                 return None  # without unpacking thousands of policies
             return self._kind.exact_cost(self._job.plant, *self._policy(snapshot), snapshot.extras)
-        states = len(self._linear.model.x0)
-        if not (
-            self._asked
-            or states <= _STATES_FOR_ANY_LOOP
-            or (
-                states <= _STATES_FOR_DAMPED_LOOP
-                and _radius_bound(self._linear, self._policy(snapshot)[0]) <= _DAMPED_RADIUS
-            )
-        ):
+        if not (self._asked or self._is_quick(self._linear, snapshot)):
             self._note("Exact costs take a while at this size: ask for them with --optimum.")
             return None
         try:
@@ -92,7 +106,7 @@ class Scorer:
             return None
         if self._linear is None:
             return self._kind.best_cost(self._job.plant, bool(self._asked))
-        if not self._asked and len(self._linear.model.x0) > _STATES_FOR_OPTIMUM:
+        if not self._asked and len(self._linear.model.x0) > _STATES_FOR_CURVE_AND_OPTIMUM:
             self._note("The optimum takes a while at this size: ask for it with --optimum.")
             return None
         try:
@@ -101,6 +115,12 @@ class Scorer:
         except ValueError as error:
             self._note(f"No optimum: {error}.")
             return None
+
+    def _is_quick(self, plant: LinearPlant, snapshot: Snapshot) -> bool:
+        states = len(plant.model.x0)
+        if not _STATES_FOR_ANY_LOOP < states <= _STATES_FOR_DAMPED_LOOP:
+            return states <= _STATES_FOR_ANY_LOOP
+        return _radius_bound(_closed_loop(plant, self._policy(snapshot)[0])) <= _DAMPED_RADIUS
 
     def _policy(self, snapshot: Snapshot) -> tuple[list[Floats], list[Floats]]:
         agents = agent_policies(self._job.team.zones, snapshot)

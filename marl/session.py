@@ -9,7 +9,7 @@ import numpy as np
 
 from marl import folder
 from marl.errors import InputError, RunError
-from marl.history import POINTS, History
+from marl.history import History
 from marl.interrupts import Interrupts
 from marl.job import Engine, Job, Snapshot
 from marl.progress import Progress
@@ -59,10 +59,13 @@ class Session:
         self._diary.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
         self.notes += [saved.warning] if saved.warning else []
 
-    def advance(self, interrupts: Interrupts, progress: Progress) -> None:
-        """Step until the end or a signal, and save. `RunError` if the run diverges."""
+    def advance(self, points: int, interrupts: Interrupts, progress: Progress) -> None:
+        """Step until the end or a signal, with so many points of history, and save.
+
+        Raises `RunError` if the run diverges.
+        """
         try:
-            self._step(interrupts, progress)
+            self._step(points, interrupts, progress)
             self._check_stable()
         except Exception as error:
             self.fail(str(error))
@@ -79,9 +82,9 @@ class Session:
             with suppress(RunError):
                 write_record(self.out, self._record())
 
-    def _step(self, interrupts: Interrupts, progress: Progress) -> None:
+    def _step(self, points: int, interrupts: Interrupts, progress: Progress) -> None:
         total, done, pace = self._diary.planned_steps, self.latest.steps, 1
-        stride = max(1, math.ceil(total / POINTS))
+        stride = max(1, math.ceil(total / points))
         while done < total and interrupts.received is None:
             point = min(total, (done // stride + 1) * stride)
             done = min(point, done + pace)

@@ -21,11 +21,11 @@ def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
         raise ValueError(f"{key}: its rows differ in length") from error
     if array.dtype.kind not in "iuf":
         raise ValueError(f"{key}: must hold real numbers only")
-    if np.isnan(array).any() or (not infinite and np.isinf(array).any()):
-        raise ValueError(f"{key}: holds {'NaN' if np.isnan(array).any() else 'infinity'}")
     array = np.asarray(array, np.float64)
-    if not infinite and array.size and max(array.max(), -array.min()) > LARGEST:
-        raise ValueError(f"{key}: holds a number beyond the limit of ±{LARGEST:g}")
+    largest = np.abs(array).max(initial=0)
+    if not largest <= (np.inf if infinite else LARGEST):
+        odd = "NaN" if np.isnan(largest) else "infinity" if np.isinf(largest) else f"±{largest:g}"
+        raise ValueError(f"{key}: holds {odd}, and must hold numbers within ±{LARGEST:g}")
     return array
 
 
@@ -67,13 +67,16 @@ def square(key: str, value: Any, size: int, each: str) -> Any:
 
 def weight(key: str, value: Any, size: int, each: str) -> Floats:
     """The dense, symmetric, positive semidefinite (size, size) matrix of a quadratic cost."""
-    found = numbers(key, square(key, value, size, each))
+    found = square(key, value, size, each)
+    found = found.toarray() if _is_sparse(found) else found
+    if size == 1 and found[0, 0] >= 0:
+        return np.asarray(found)  # spares thousands of agents the checks below
     tolerance = 1e-9 * np.abs(found).max(initial=0)
     if (np.abs(found - found.T) > tolerance).any():
         raise ValueError(f"{key}: is not symmetric")
     if (np.linalg.eigvalsh(found) < -tolerance).any():
         raise ValueError(f"{key}: is not positive semidefinite, so the cost could fall for ever")
-    return found
+    return np.asarray(found)
 
 
 def gain(key: str, value: Any, inputs: int, observations: int) -> Floats:

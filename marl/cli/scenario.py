@@ -1,11 +1,13 @@
 """`marl init` and `marl schema`: help with writing a scenario."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from marl.cli.new_file import write_new
 from marl.errors import InputError
 
 _SCENARIOS = Path(__file__).parent.parent / "scenario"
@@ -28,15 +30,8 @@ def init(
     sample = samples.get(spelled(like, samples))
     if sample is None:
         raise InputError(f"--like: there is no {like!r}; {suggestion(like, samples)}")
-    try:
-        file = file / "scenario.toml" if file.is_dir() else file
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("xb") as written:
-            written.write(sample.read_bytes())
-    except FileExistsError as error:
-        raise InputError(f"{error.filename}: exists already; give another name") from error
-    except OSError as error:
-        raise InputError(f"{file}: cannot be written: {error.strerror}") from error
+    file = file / "scenario.toml" if os.path.isdir(file) else file
+    write_new(file, sample.read_text(encoding="utf-8"))
     print(f"Wrote {file}. Edit it, then: marl run {shlex.quote(str(file))}")
 
 

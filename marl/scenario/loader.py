@@ -205,33 +205,31 @@ def _overridden(node: Any, parts: list[str], value: Any, place: tuple[str, ...])
     return table
 
 
-def _method_name(given: Any) -> str:
+def _method(given: Any, folder: Path) -> tuple[str, type[Method]]:
+    """A method's name and class, from its name, a reference to a user's class, or that class."""
+    place = ("learner", "method")
+    if isinstance(given, type) and issubclass(given, Method):
+        return f"{given.__module__}:{given.__qualname__}", given
     if not isinstance(given, str):
-        raise KeyProblem(("learner", "method"), "must be a name in quotes")
+        raise KeyProblem(place, "must be a name in quotes")
     name: str = spelled(given, METHODS)
     if name not in METHODS and ":" not in name:
-        raise KeyProblem(
-            ("learner", "method"), f"unknown method {name!r}; {suggestion(name, METHODS)}"
-        )
-    return name
-
-
-def _method_keys(name: str, folder: Path) -> set[str]:
+        raise KeyProblem(place, f"unknown method {name!r}; {suggestion(name, METHODS)}")
     try:
-        return set(method_class(importable(name, folder)).model_fields)
-    except ValueError:
-        return set()  # reported only if that method is the one to run
+        return name, method_class(importable(name, folder))
+    except (ValueError, SyntaxError) as error:
+        raise KeyProblem(place, str(error)) from error
 
 
 def _switched(learner: Any, method: Any, folder: Path) -> dict[str, Any]:
     """`learner` without the keys that other methods take and `method` does not."""
     table = respelled(learner, ["method"], ("learner",))
     former = table.pop("method", DEFAULT_METHOD)
-    wanted = _method_keys(_method_name(method or DEFAULT_METHOD), folder) | set(HINTS)
-    for other in dict.fromkeys([str(former), *METHODS]):
+    wanted = {*_method(method or DEFAULT_METHOD, folder)[1].model_fields, *HINTS}
+    for other in (former, *METHODS):
         if table.keys() <= wanted:
             break
-        foreign = _method_keys(other, folder) - wanted
+        foreign = _method(other, folder)[1].model_fields.keys() - wanted
         table = {key: value for key, value in table.items() if spelled(key, foreign) not in foreign}
     return table
 
@@ -243,23 +241,22 @@ def _scenario(document: _Document) -> Scenario:
             raise KeyProblem((key,), f"unknown table or key; {suggestion(key, _TOP_KEYS)}")
     kind, plant = _plant(tables)
     learner = respelled(tables.get("learner", {}), ["method"], ("learner",))
-    method = _method_name(learner.get("method", plant.default_method or DEFAULT_METHOD))
-    settings = _settings(learner, method, plant, document.folder)
+    given = learner.get("method", plant.default_method or DEFAULT_METHOD)
+    method, model = _method(given, document.folder)
+    settings = _settings(model, learner, plant.learner_defaults(method))
     others: dict[str, Any] = {
         key: validated(model, tables.get(key, {}), (key,)) for key, model in TABLES.items()
     }
     return Scenario(*document, kind, plant, method=method, settings=settings, **others)
 
 
-def _settings(learner: Mapping[str, Any], method: str, plant: PlantKind, folder: Path) -> Method:
-    try:
-        model = method_class(importable(method, folder))
-    except (ValueError, SyntaxError) as error:
-        raise KeyProblem(("learner", "method"), str(error)) from error
+def _settings(
+    model: type[Method], learner: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> Method:
     given = respelled(learner, [*HINTS, *model.model_fields], ("learner",))
     unused = {"method", *HINTS} - model.model_fields.keys()
     keys = {key: value for key, value in given.items() if key not in unused}
-    return validated(model, {**plant.learner_defaults(method), **keys}, ("learner",))
+    return validated(model, {**defaults, **keys}, ("learner",))
 
 
 def _plant(tables: Mapping[str, Any]) -> tuple[str, PlantKind]:

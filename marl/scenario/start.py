@@ -33,9 +33,10 @@ def read_result(path: Path) -> dict[str, Any]:
     ):
         raise ValueError(f"{path} is no result: it needs agents, each with name, gain and bias")
     version = content.get("version", RESULT_VERSION)
-    if not isinstance(version, int) or version > RESULT_VERSION:
+    if version not in range(1, RESULT_VERSION + 1):
         raise ValueError(
-            f"{path} has format {version}, newer than this marl-lqr reads ({RESULT_VERSION})"
+            f"{path} has format {version!r}, and this marl-lqr reads none newer than"
+            f" {RESULT_VERSION}"
         )
     return dict(content)
 

@@ -8,6 +8,8 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from plant_adapters.text import printable
+
 M = TypeVar("M", bound=BaseModel)
 Place = tuple[str | int, ...]
 
@@ -24,7 +26,8 @@ def dotted(place: Place) -> str:
     """A place as users write it: `plant.dt_s`, or `agent[1].Q` for a top-level list of tables."""
     if place[:1] == ("plant",) and place[1:2] in (("agent",), ("zone",)):
         place = place[1:]
-    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part!s:.100}" for part in place)
+    return printable("".join(parts).lstrip("."))
 
 
 def spelled(key: Any, known: Collection[str]) -> Any:

@@ -7,11 +7,14 @@ import networkx as nx
 import numpy as np
 import pytest
 from own_plants import Tanks
+from scipy import sparse
 
 import marl
 from marl import analysis, folder, history, scoring
+from marl.learners.zodpo import Zodpo
 from marl.wiring import build_job, build_plant
 from plant_adapters.interface import PlantError
+from plant_adapters.lti import LtiAgent, lti_plant
 
 SHORT = {"learner.episode_steps": 20, "learner.reset_each_episode": False}
 TANKS = {
@@ -181,6 +184,17 @@ def test_a_users_simulator_learns_and_is_closed():
     assert plant.steps == 1500
 
 
+def test_a_users_method_runs_as_a_class_or_by_reference():
+    class Timid(Zodpo):
+        step_size: float = 0.0
+
+    assert marl.run("four-zone", method=Timid, steps=0).method.endswith("Timid")
+    named = run(method="marl.learners.zodpo:Zodpo")
+    assert np.array_equal(named.gains, run().gains)
+    with pytest.raises(marl.InputError, match=r"learner.method: cannot load method 'nowhere:M'"):
+        run(method="nowhere.py:M")
+
+
 def test_mistakes_in_a_users_simulator_are_named():
     def flatten(step, plant):
         plant.level = plant.level[:, 0]
@@ -219,7 +233,7 @@ def test_ctrl_c_returns_what_was_learned():
 
 
 def test_what_is_slow_is_computed_only_on_request(monkeypatch):
-    monkeypatch.setattr(scoring, "_STATES_FOR_OPTIMUM", 3)
+    monkeypatch.setattr(scoring, "_STATES_FOR_CURVE_AND_OPTIMUM", 3)
     quick = run(20)
     assert (quick.cost_basis, quick.optimum) == ("exact", None)
     assert "--optimum" in quick.summary()
@@ -234,6 +248,17 @@ def test_ten_thousand_zones_need_no_analysis(monkeypatch):
     job.plant.start(0)
     assert job.plant.step(np.zeros((10_000, 1))).cost.sum() == 640_000
     assert len(job.team.link_peer) == 4 * 100 * 99
+
+
+@pytest.mark.parametrize(("pole", "stable"), [(0.99, True), (1.05, False)])
+def test_one_unstable_state_in_a_large_plant_is_found_without_eigenvalues(
+    monkeypatch, pole, stable
+):
+    monkeypatch.setattr(scoring, "analysis", None)
+    A = sparse.diags_array([[*[0.5] * 1999, pole], [1e6, *[0.1] * 1998]], offsets=[0, 1])
+    plant = lti_plant(A, np.eye(2000, 1), [LtiAgent([0], [0], 1, 1)])
+    radius = scoring.instability(plant, [np.zeros((1, 1))])
+    assert radius is None if stable else radius == pytest.approx(pole)
 
 
 def test_costs_are_measured_where_limits_would_make_exact_ones_wrong():

@@ -10,6 +10,7 @@ from pydantic import Field, WithJsonSchema
 from marl.scenario.kinds import Context, PlantKind
 from marl.scenario.loader import importable
 from plant_adapters.checked import CheckedSimulator
+from plant_adapters.from_pettingzoo import EnvironmentPlant
 from plant_adapters.interface import LivePlant, Simulator
 
 _SIMULATOR_PARTS = ("zones", "edges", "dt_s", "start", "step", "close")
@@ -43,6 +44,8 @@ class Python(PlantKind):
             plant = plant(**self.options)
         elif self.options:
             raise ValueError("options: the factory is a ready plant, which takes none")
+        if hasattr(plant, "possible_agents"):  # a PettingZoo environment
+            plant = EnvironmentPlant(plant)
         if not isinstance(plant, Simulator | LivePlant):
             lacking = ", ".join(part for part in _SIMULATOR_PARTS if not hasattr(plant, part))
             raise ValueError(f"factory: a {type(plant).__name__} is no plant: it lacks {lacking}")
