@@ -1,0 +1,110 @@
+"""`marl release`, `marl check` and `marl emulate`: the commands on a BACnet site file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from marl.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from marl.scenario import Scenario
+    from plant_adapters.bacnet.plant import BacnetPlant
+
+SiteFile = Annotated[str, Argument(help='A scenario file with kind = "bacnet".')]
+
+
+def release(
+    scenario: SiteFile,
+    out: Annotated[
+        Path | None, Option(help="The run's or the agent's folder, which holds its journal.")
+    ] = None,
+) -> None:
+    """Give back every BACnet point that a killed run or agent left commanded."""
+    import asyncio
+
+    from marl.scenario import load
+    from plant_adapters.bacnet.release import release_site
+
+    loaded = load(scenario)
+    plant = _bacnet_plant(loaded, out)
+    if plant is None:
+        print(f"Nothing to release: a {loaded.kind} plant holds no real points.")
+        return
+    with loaded.blaming("plant", ["bind"]):
+        outcome = asyncio.run(
+            release_site(plant.network, plant.journal, plant.setups, plant.safety)
+        )
+    for point in outcome.released:
+        print(f"Released {point}.")
+    if outcome.failures:
+        raise RunError("\n".join(outcome.failures))
+    if not outcome.released:
+        print("Nothing to release: no point holds a value of ours.")
+
+
+def check(scenario: SiteFile) -> None:
+    """Read every point of a BACnet site, write nothing, and say what a run would do."""
+    import asyncio
+
+    from marl.cli import listings
+    from marl.scenario import load
+    from marl.wiring import build_job, run_length
+    from plant_adapters.bacnet.survey import survey
+
+    loaded = load(scenario)
+    plant = _bacnet_plant(loaded, None)
+    if plant is None:
+        raise InputError(f'{loaded.source}: plant.kind: only "bacnet" has points to check')
+    steps = run_length(loaded, build_job(loaded, loaded.run.seed))
+    with loaded.blaming("plant", ["bind"]):
+        zones = asyncio.run(survey(plant))
+    print("\n".join(listings.check_report(plant, zones, steps)))
+    if unread := sum(bool(found.sample.error) for zone in zones for found in zone.findings):
+        raise RunError(f"{unread} of the site's points could not be read")
+
+
+def emulate(
+    scenario: Annotated[
+        str, Argument(help='A scenario with kind = "thermostat".')
+    ] = "four-thermostats",
+    port: Annotated[
+        int, Option(min=0, max=65000, help="The first device's UDP port; 0 for any free ones.")
+    ] = 47811,
+    dt_s: Annotated[float, Option(help="Seconds on the wall clock for each step.")] = 0.1,
+    site: Annotated[Path | None, Option(help="Write a site file for the devices here.")] = None,
+    fault: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ZONE:KIND[:FROM-UNTIL]",
+            help="override, bad-sensor, stuck-sensor, unoccupied, disabled, silent, "
+            "no-read-multiple or no-priority-array, in these steps or for good.",
+        ),
+    ] = None,
+    loss: Annotated[float, Option(help="The chance of losing each datagram.")] = 0.0,
+    fahrenheit: Annotated[bool, Option("--fahrenheit", help="Serve temperatures in °F.")] = False,
+    steps: Annotated[int | None, Option(min=0, help="Stop after so many.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1, help="Of the rooms' noise.")] = 0,
+) -> None:
+    """Serve simulated thermostats as BACnet/IP devices on loopback, until Ctrl-C."""
+    import asyncio
+
+    from marl.cli.emulation import Emulation, serve
+
+    if not 0.001 <= dt_s <= 86_400:
+        raise InputError("--dt-s: must be between 0.001 and 86400")
+    if not 0 <= loss <= 1:
+        raise InputError("--loss: must be between 0 and 1")
+    units = "degrees-fahrenheit" if fahrenheit else "degrees-celsius"
+    asyncio.run(serve(Emulation(scenario, port, dt_s, site, fault or [], loss, units, steps, seed)))
+
+
+def _bacnet_plant(scenario: "Scenario", out: Path | None) -> "BacnetPlant | None":
+    from marl.scenario.kinds import Context
+    from marl.scenario.kinds.bacnet import Bacnet
+
+    if not isinstance(scenario.plant, Bacnet):
+        return None
+    with scenario.blaming("plant", Bacnet.model_fields):
+        context = Context(scenario.folder, out, tuple(dict.fromkeys(scenario.policy.feedforward)))
+        return scenario.plant.build(context)

@@ -1,0 +1,256 @@
+"""`kind = "bacnet"`: real thermostats, one `[[zone]]` each."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from marl.files import write_atomic
+from marl.scenario.fields import AnyCase, Name
+from marl.scenario.kinds import Context, Table
+from marl.scenario.kinds.setpoints import Celsius, SetpointKind
+from plant_adapters.bacnet import names
+from plant_adapters.bacnet.client import Network
+from plant_adapters.bacnet.journal import Journal, user_folder
+from plant_adapters.bacnet.names import Point
+from plant_adapters.bacnet.plant import BacnetPlant
+from plant_adapters.bacnet.sensing import SCALES
+from plant_adapters.bacnet.site import Command, Output, Safety, ZoneSetup
+from plant_adapters.setpoints import OCCUPIED, OUTDOOR, Mode
+
+MAX_ZONES = 4096
+USUAL_DT_S = 300.0
+_TIMEOUT_RANGE_S = (0.5, 3.0)
+_ANALOG = ("analog-value", "analog-output", "large-analog-value")
+_HEARTBEATS = (*_ANALOG, "binary-value", "binary-output", "multi-state-value", "multi-state-output")
+
+
+def _temperature_units(text: str) -> str:
+    name = names.unit_name(text)
+    if name is None or name not in SCALES:
+        raise ValueError(f'{text!r} should be "F", "C" or "K"')
+    return name
+
+
+def _bind(text: str) -> str:
+    names.parse_bind(text)
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Host = Annotated[str, AfterValidator(names.parse_host)]
+Units = Annotated[str, AfterValidator(_temperature_units)]
+Writing = Annotated[Command, AnyCase]
+
+
+class WriteLimits(SetpointKind):
+    """The limits that spare a real thermostat."""
+
+    max_change_k: float | None = Field(1.0, gt=0, description="How far it may move in one step.")
+    resolution_k: float = Field(0.1, ge=0, description="Offsets are multiples of this.")
+    max_writes_per_day: int = Field(
+        Safety.max_writes_per_day, ge=4, le=100_000, description="To each point, releases included."
+    )
+
+
+class BacnetZone(Table):
+    """One zone's device and points. A point in another device reads "AI3 @ 10.0.0.9"."""
+
+    name: Name
+    address: Annotated[str, AfterValidator(names.parse_address)] = Field(
+        description='"10.0.0.7", "10.0.0.7:47809" or, behind a router, "1002:12".'
+    )
+    temperature: str = Field(description='The room sensor, such as "analog-input,1".')
+    effort: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        [], max_length=8, description="Demand, airflow or power, in its own units. Several add up."
+    )
+    cooling_setpoint: str | None = None
+    heating_setpoint: str | None = None
+    mode: Annotated[Mode, AnyCase] | None = Field(
+        None, description="Which setpoints move. By default, all that are given."
+    )
+    output: str | None = Field(None, description="An analog output to command, and no setpoint.")
+    output_range: tuple[float, float] | None = Field(None, description="In the output's units.")
+    max_output_change: float | None = Field(
+        None, gt=0, description="In one step. By default, a quarter of the range."
+    )
+    occupancy: str | None = Field(None, description="An empty zone is left to its thermostat.")
+    occupied_values: Annotated[list[float], BeforeValidator(_listed)] = Field(
+        [], description="By default, 1 on a multi-state point and anything above 0 on others."
+    )
+    outdoor: str | None = None
+    enable: str | None = Field(None, description="Nothing is written while this is off.")
+    heartbeat: str | None = Field(None, description="Flipped every step, for a device's watchdog.")
+    target_c: Celsius | None = None
+    units: Units | None = None
+    command: Writing | None = None
+
+
+class Bacnet(WriteLimits):
+    """Thermostats on BACnet/IP. A zone's own keys win over those of the same name here."""
+
+    bind: Annotated[str, AfterValidator(_bind)] = Field(
+        description='Our own address: "10.0.0.5:47809", or "10.0.0.5/24" to send broadcasts.'
+    )
+    dt_s: float = Field(USUAL_DT_S, ge=0.001, le=86_400, description="Seconds per step.")
+    write: bool = Field(False, strict=True, description="Otherwise, log what would be written.")
+    priority: int = Field(Safety.priority, ge=9, le=16, description="The one slot that we use.")
+    target_c: Celsius = 22.0
+    mode: Annotated[Mode, AnyCase] | None = None
+    units: Units | None = Field(None, description='"F" or "C", whatever the devices say.')
+    command: Writing = Field("priority", description="How setpoints are written.")
+    outdoor: str | None = None
+    enable: str | None = None
+    resume_after_s: float = Field(
+        Safety.resume_after_s, ge=0, description="The wait after someone has changed our point."
+    )
+    stale_after_s: float = Field(
+        Safety.stale_after_s, gt=0, description="A temperature unchanged for so long has failed."
+    )
+    speedup: float | None = Field(
+        None, ge=1, le=1e8, description="How much faster than real time an emulator runs."
+    )
+    timeout_s: float | None = Field(None, gt=0, le=60, description="For each try of a request.")
+    retries: int = Field(Network.retries, ge=0, le=10)
+    bbmd: Host | None = Field(None, description="Register there as a foreign device.")
+    routers: dict[Annotated[str, Field(pattern=r"^[0-9]{1,5}$")], Host] = Field(
+        {}, description='The router to each network, as { 1002 = "10.0.0.2" }.'
+    )
+    zone: list[BacnetZone] = Field(min_length=1, max_length=MAX_ZONES)
+
+    def build(self, context: Context) -> BacnetPlant:
+        run_folder = context.out / "journal" if context.out else None
+        journal = Journal(str(context.folder.resolve()), write_atomic, run_folder, user_folder())
+        return self.connect(context, journal, time.time)
+
+    def connect(
+        self, context: Context, journal: Journal, clock: Callable[[], float]
+    ) -> BacnetPlant:
+        """The plant, on this journal and clock. Its zones touch in the order of the file."""
+        timeout_s = self.timeout_s or sorted([*_TIMEOUT_RANGE_S, self.dt_s / 4])[1]
+        routers = {int(network): host for network, host in self.routers.items()}
+        network = Network(names.parse_bind(self.bind), timeout_s, self.retries, self.bbmd, routers)
+        self.rules(context, "cooling")  # so that a fault in these keys is not put down to a zone
+        setups = []
+        for index, zone in enumerate(self.zone):
+            with _blaming(f"zone[{index}]", "."):
+                setups.append(self._setup(zone, context))
+                _check_reach(setups[-1], network)
+        _check_sole_writers(setups)
+        safety = Safety(
+            self.write,
+            self.priority,
+            self.max_writes_per_day,
+            self.resume_after_s,
+            self.stale_after_s,
+            self.speedup or self._evident_speedup(setups),
+        )
+        edges = list(pairwise(range(len(setups))))
+        return BacnetPlant(setups, edges, self.dt_s, network, safety, journal, clock)
+
+    def _evident_speedup(self, setups: list[ZoneSetup]) -> float:
+        """Steps of under a second, on loopback alone, stand for the usual step of an emulator."""
+        local = all(point.address.startswith("127.") for s in setups for point in s.controls)
+        return USUAL_DT_S / self.dt_s if local and self.dt_s < 1 else 1.0
+
+    def _setup(self, zone: BacnetZone, context: Context) -> ZoneSetup:
+        def point(key: str, text: str, types: tuple[str, ...] = ()) -> Point:
+            with _blaming(key):
+                found = names.parse_point(text, zone.address)
+                if types and found.object.partition(",")[0] not in types:
+                    raise ValueError(f"is written to, so it must be one of {', '.join(types)}")
+            return found
+
+        def optional(key: str, types: tuple[str, ...] = ()) -> Point | None:
+            text = getattr(zone, key) or getattr(self, key, None)
+            return point(key, text, types) if text else None
+
+        output = optional("output", _ANALOG)
+        for signal, key in ((OUTDOOR, "outdoor"), (OCCUPIED, "occupancy")):
+            if signal in context.feedforward and not optional(key):
+                raise ValueError(f"{key}: is needed, since the policy feeds {signal} forward")
+        effort = [point("effort", text) for text in zone.effort] or ([output] if output else [])
+        if self.effort_weight and not effort:
+            raise ValueError("effort: is missing; to learn on comfort alone, set effort_weight = 0")
+        return ZoneSetup(
+            zone.name,
+            self.rules(context, _mode(zone, zone.mode or self.mode)),
+            self.target_c if zone.target_c is None else zone.target_c,
+            point("temperature", zone.temperature),
+            tuple(effort),
+            optional("cooling_setpoint", _ANALOG),
+            optional("heating_setpoint", _ANALOG),
+            _output(zone, output),
+            optional("occupancy"),
+            tuple(zone.occupied_values),
+            optional("outdoor"),
+            optional("enable"),
+            optional("heartbeat", _HEARTBEATS),
+            zone.units or self.units,
+            zone.command or self.command,
+        )
+
+
+@contextmanager
+def _blaming(key: str, joint: Literal[": ", "."] = ": ") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{key}{joint}{error}") from error
+
+
+def _mode(zone: BacnetZone, wanted: Mode | None) -> Mode:
+    cooling, heating = zone.cooling_setpoint, zone.heating_setpoint
+    if zone.output:
+        if cooling or heating:
+            raise ValueError("output: a zone has either an output or setpoints")
+        return "cooling"
+    mode = wanted or ("both" if cooling and heating else "heating" if heating else "cooling")
+    if mode != "heating" and not cooling:
+        raise ValueError("cooling_setpoint: is missing")
+    if mode != "cooling" and not heating:
+        raise ValueError("heating_setpoint: is missing")
+    return mode
+
+
+def _output(zone: BacnetZone, point: Point | None) -> Output | None:
+    if point is None:
+        if zone.output_range or zone.max_output_change:
+            raise ValueError("output: is missing, though its limits are given")
+        return None
+    low, high = zone.output_range or (0, 0)
+    if not -1e9 <= low < high <= 1e9:
+        raise ValueError("output_range: give the lowest and the highest value, such as [0, 100]")
+    return Output(point, low, high, zone.max_output_change or (high - low) / 4)
+
+
+def _check_reach(setup: ZoneSetup, network: Network) -> None:
+    for point in filter(None, (*setup.sensors, *setup.controls, setup.heartbeat)):
+        number = names.network_of(point.address)
+        if number and not (number in network.routers or network.bbmd or network.bind.broadcast):
+            raise ValueError(
+                f"address: to reach network {number}, name its router in [plant] as "
+                f'routers = {{ {number} = "10.0.0.2" }}, or give bind a prefix length or set bbmd, '
+                "so that it can be asked for"
+            )
+        if point.address == f"{network.bind.host}:{network.bind.port}":
+            raise ValueError("address: is our own, as given in bind")
+
+
+def _check_sole_writers(setups: list[ZoneSetup]) -> None:
+    """A control may be named once. Zones may share a heartbeat, and what is only read."""
+    owners: dict[Point, str] = {}
+    for index, setup in enumerate(setups):
+        for point in setup.controls:
+            if point in owners:
+                raise ValueError(f"zone[{index}]: {point} is already written by {owners[point]}")
+            owners[point] = f"zone {setup.name!r}"
+    for index, setup in enumerate(setups):
+        if setup.temperature in owners or setup.heartbeat in (*owners, *setup.sensors):
+            raise ValueError(f"zone[{index}]: its temperature or heartbeat is another key's point")

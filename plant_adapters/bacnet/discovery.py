@@ -1,0 +1,77 @@
+"""Finding devices and their objects. Nothing is written."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from plant_adapters.bacnet.client import Client, Network, SilenceError
+from plant_adapters.bacnet.codec import Ref, Refusal
+from plant_adapters.bacnet.names import MAX_INSTANCE, parse_point
+from plant_adapters.bacnet.pointlists import Listed
+from plant_adapters.bacnet.polling import single, units_in
+
+_DEVICES_AT_ONCE = 8  # many share one slow bus behind a router
+_DETAILS = ("object-name", "units", "present-value")
+_POINT_TYPES = ("analog", "large-analog", "binary", "multi-state")
+
+
+@dataclass
+class Found:
+    """A device, with its analog, binary and multi-state objects and their present values."""
+
+    address: str
+    number: int | None
+    name: str = ""
+    points: list[tuple[Listed, float | None]] = field(default_factory=list)
+    error: str | None = None
+
+
+async def discover(network: Network, addresses: Sequence[str]) -> list[Found]:
+    """The devices at `addresses` or, with none, all that answer a broadcast."""
+    turns = asyncio.Semaphore(_DEVICES_AT_ONCE)
+
+    async def describe(address: str) -> Found:
+        found = Found(address, heard.get(address))
+        async with turns:
+            try:
+                await _fill(client, found)
+            except SilenceError as error:
+                found.error = str(error)
+        return found
+
+    async with Client(network) as client:
+        heard = await client.who_is(addresses)
+        wanted = dict.fromkeys(addresses) or sorted(heard, key=heard.__getitem__)
+        return await asyncio.gather(*map(describe, wanted))
+
+
+async def _fill(client: Client, found: Found) -> None:
+    address = found.address
+    # Many devices broadcast their I-Am, where we may not hear it. The highest number means "you".
+    device = f"device,{MAX_INSTANCE if found.number is None else found.number}"
+    identity, title, objects = [
+        (await client.read(address, [Ref(device, key)]))[0]
+        for key in ("object-identifier", "object-name", "object-list")
+    ]
+    with suppress(ValueError):
+        found.number = int((single(identity, str) or "").removeprefix("device,"))
+    found.name = single(title, str) or ""
+    if isinstance(objects, Refusal):
+        found.error = f"{address} does not list its objects ({objects.reason})"
+        return
+    names = [name for name in objects if isinstance(name, str) and _is_point(name)]
+    refs = [Ref(name, key) for name in names for key in _DETAILS]
+    answers = iter(await client.read(address, refs))
+    for name, label, units, value in zip(names, answers, answers, answers, strict=True):
+        listed = Listed(
+            single(label, str) or name, name, units_in(units), found.number, "", address
+        )
+        found.points.append((listed, single(value, float)))
+
+
+def _is_point(name: str) -> bool:
+    try:
+        return name.startswith(_POINT_TYPES) and parse_point(name, "").object == name
+    except ValueError:
+        return False

@@ -1,0 +1,176 @@
+"""Simulated thermostats served as BACnet/IP devices on loopback, one port each."""
+
+import re
+from collections.abc import Container, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from plant_adapters.bacnet.device import Device, Object
+from plant_adapters.bacnet.names import SLOTS
+from plant_adapters.bacnet.sensing import SCALES
+from plant_adapters.thermostat import Thermostats
+
+MAX_DEVICES = 500
+FIRST_DEVICE = 1001  # the first one's device number
+OPERATOR_PRIORITY = 8
+
+# Each device's points, by the site file's key for them.
+POINTS = {
+    "temperature": "analog-input,1",
+    "effort": "analog-input,2",
+    "outdoor": "analog-input,3",
+    "cooling_setpoint": "analog-value,1",
+    "heating_setpoint": "analog-value,2",
+    "heartbeat": "analog-value,3",
+    "occupancy": "binary-input,1",
+    "enable": "binary-value,1",
+}
+_NAMES = {
+    "temperature": "Zone temperature",
+    "effort": "Demand",
+    "outdoor": "Outdoor temperature",
+    "cooling_setpoint": "Cooling setpoint",
+    "heating_setpoint": "Heating setpoint",
+    "heartbeat": "Heartbeat",
+    "occupancy": "Occupied",
+    "enable": "Optimisation enable",
+}
+_SETPOINTS = ("cooling_setpoint", "heating_setpoint")
+
+FAULTS = (
+    "override",
+    "bad-sensor",
+    "stuck-sensor",
+    "unoccupied",
+    "disabled",
+    "silent",
+    "no-read-multiple",
+    "no-priority-array",
+)
+_OVERRIDE_K = 2.0  # by which an operator raises the cooling setpoint
+
+
+class Fault(NamedTuple):
+    zone: str
+    kind: str
+    steps: range
+
+    @classmethod
+    def parse(cls, text: str, zones: Sequence[str]) -> Self:
+        """From "east:override" or, for steps 100 to 199 alone, "east:override:100-200"."""
+        parts = re.fullmatch(r"(.+):([a-z-]+)(?::([0-9]{1,9})-([0-9]{1,9})?)?", text.strip())
+        if not parts or parts[2] not in FAULTS:
+            raise ValueError(
+                f"{text!r} should be ZONE:KIND or ZONE:KIND:FROM-UNTIL, where KIND is one of "
+                + ", ".join(FAULTS)
+            )
+        if parts[1] not in zones:
+            raise ValueError(f"{text!r}: the zones are {', '.join(zones[:20])}")
+        if parts[2] == "no-priority-array" and parts[3]:
+            raise ValueError(f"{text!r}: this fault is built in, so it takes no steps")
+        return cls(parts[1], parts[2], range(int(parts[3] or 0), int(parts[4] or 2**62)))
+
+
+class EmulatedThermostat(Device):
+    """A device with the `POINTS`. Unless `commandable`, its setpoints have no priority array."""
+
+    def __init__(
+        self,
+        name: str,
+        number: int,
+        port: int = 0,
+        units: str = "degrees-celsius",
+        commandable: bool = True,
+    ) -> None:
+        self.points = {key: Object(name, units) for key, name in _NAMES.items()}
+        self.points["effort"].units, self.points["heartbeat"].units = "percent", "no-units"
+        self.points["occupancy"].units = self.points["enable"].units = None
+        for key in ("heartbeat", *(_SETPOINTS if commandable else ())):
+            self.points[key].slots = [None] * SLOTS
+        objects = {POINTS[key]: point for key, point in self.points.items()}
+        super().__init__(f"{name} thermostat", number, objects, port)
+        self._scale = SCALES[units]
+        self._shown: dict[str, float] = {}
+
+    def show(
+        self, celsius: dict[str, float], demand_pct: float, occupied: bool, faults: Container[str]
+    ) -> None:
+        """Present the room, given its two temperatures and two scheduled setpoints by key."""
+        per_k, at_zero = self._scale
+        values = {key: value * per_k + at_zero for key, value in celsius.items()}
+        values["effort"] = demand_pct
+        values["occupancy"] = occupied and "unoccupied" not in faults
+        values["enable"] = "disabled" not in faults
+        if "bad-sensor" in faults:
+            values["temperature"] = 999.0
+        elif "stuck-sensor" in faults:
+            values["temperature"] = self._shown.get("temperature", values["temperature"])
+        if "override" in faults:
+            key = "operator" if self.points["cooling_setpoint"].slots else "cooling_setpoint"
+            values[key] = values["cooling_setpoint"] + _OVERRIDE_K * per_k
+        # Only what has changed, so that what a client wrote stands until then.
+        for key, point in self.points.items():
+            if values.get(key) != self._shown.get(key):
+                point.value = values[key]
+        slots = self.points["cooling_setpoint"].slots
+        if slots and values.get("operator") != self._shown.get("operator"):
+            slots[OPERATOR_PRIORITY - 1] = values.get("operator")
+        self._shown = values
+
+    def setpoint_c(self, key: str) -> float:
+        return self._scale.to_c(self.points[key].present_value)
+
+
+class Emulator:
+    """A device for each of `building`'s rooms, until closed. Make it inside a running loop."""
+
+    def __init__(
+        self,
+        building: Thermostats,
+        first_port: int = 0,
+        faults: Sequence[Fault] = (),
+        loss: float = 0.0,
+        units: str = "degrees-celsius",
+    ) -> None:
+        """Ports count up from `first_port`, or are any free ones for 0."""
+        if len(building.names) > MAX_DEVICES:
+            raise ValueError(f"the emulator serves up to {MAX_DEVICES} zones")
+        self.building, self._faults, self._loss = building, faults, loss
+        self.devices: list[EmulatedThermostat] = []
+        plain = {fault.zone for fault in faults if fault.kind == "no-priority-array"}
+        try:
+            for k, name in enumerate(building.names):
+                port = first_port and first_port + k
+                device = EmulatedThermostat(name, FIRST_DEVICE + k, port, units, name not in plain)
+                self.devices.append(device)
+        except ValueError:
+            self.close()
+            raise
+        self.addresses = [device.address for device in self.devices]
+        self._show()
+
+    def step(self) -> None:
+        """Run the rooms for one step, on whatever setpoints are in force in the devices."""
+        setpoints_c = [[device.setpoint_c(key) for device in self.devices] for key in _SETPOINTS]
+        self.building.advance(*np.array(setpoints_c))
+        self._show()
+
+    def close(self) -> None:
+        for device in self.devices:
+            device.close()
+
+    def _show(self) -> None:
+        building = self.building
+        due = [fault for fault in self._faults if building.steps in fault.steps]
+        for k, (name, device) in enumerate(zip(building.names, self.devices, strict=True)):
+            faults = {fault.kind for fault in due if fault.zone == name}
+            device.loss = 1.0 if "silent" in faults else self._loss
+            device.reads_multiple = "no-read-multiple" not in faults
+            celsius = {
+                "temperature": float(building.temperature_c[k]),
+                "outdoor": float(building.outdoor_c),
+                "cooling_setpoint": float(building.cooling_c[k]),
+                "heating_setpoint": float(building.heating_c[k]),
+            }
+            device.show(celsius, float(building.demand_pct[k]), bool(building.occupied[k]), faults)

@@ -1,0 +1,211 @@
+"""Decides, for one zone, whether it is ours and what may be written. No I/O, and no clock.
+
+A step is `see`, then `plan`. After each, and after `confirm`, the caller carries out `retreat`.
+A move is carried out by sending what `start` returns, and reporting a failure to `failed`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from plant_adapters.bacnet.budget import Budget
+from plant_adapters.bacnet.lever import Lever, Write, same
+from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt
+from plant_adapters.bacnet.site import Safety, ZoneSetup
+from plant_adapters.bacnet.steering import Offsets, steering_for
+from plant_adapters.interface import Floats, Readings
+
+MAX_READING_AGE_S = 60.0  # or one step, if that is longer; nothing is written on an older poll
+_HYSTERESIS = 0.75  # of the resolution, so that noise around a rounding edge writes nothing
+_MINOR = 0.125  # of an input's range
+
+
+class Move(NamedTuple):
+    lever: Lever
+    value: float | None  # None releases
+
+
+class Guard:
+    """`problems` says why the zone is not ours now, and is empty if it is."""
+
+    def __init__(self, setup: ZoneSetup, safety: Safety, dt_s: float) -> None:
+        self._setup, self._safety = setup, safety
+        self._max_age_s = max(dt_s, MAX_READING_AGE_S)
+        self._sensors = Sensors(setup, safety.stale_after_s)
+        self.levers = [Lever(point, setup.command, safety.priority) for point in setup.controls]
+        self.budgets = {lever.point.object: Budget() for lever in self.levers}
+        self._steering = steering_for(setup, self.levers)
+        self.spec, self.driven = self._steering.spec, self._steering.driven
+        self.problems = ["not read yet"]
+        self._samples: Samples = {}
+        self._temperature_c = math.nan
+        self._seen_s = -math.inf
+        self._resume_s, self._pause = -math.inf, ""
+        self._ours = safety.write  # all through the step that is running
+        self._known = False  # every write since the last reading has been read back
+        self._acknowledged = True
+        self._moved: list[Lever] = []  # since the last reading
+        self._adopting = safety.write
+
+    def see(self, samples: Samples, now_s: float) -> Readings:
+        """Take in a poll of all the zone's points, and report on the step that it ends."""
+        steering, rules, first = self._steering, self._setup.rules, not self._samples
+        now = self._sensors.see(samples, now_s)
+        values = [samples[lever.point].value for lever in self.driven]
+        # Against the baselines on which the step began, which the schedule may since have moved.
+        applied = None if self.problems else steering.levels_of(values)
+        self._seen_s, self._temperature_c = now_s, now.temperature_c
+        self._inspect(samples, now_s, now.problems, settled=True)
+        if applied is None:
+            applied = np.full(len(values), np.nan) if self.problems else steering.levels
+        cost = rules.cost(now.temperature_c - self._setup.target_c, now.effort, now.occupied)
+        return Readings(
+            rules.observe(now.temperature_c, now.outdoor_c, now.occupied)[None],
+            np.array([0.0 if first else cost]),
+            applied[None],
+            np.array([self._ours]),
+        )
+
+    def plan(self, inputs: Floats | None, now_s: float) -> list[Move]:
+        """The moves towards `inputs`, in order. In shadow mode, those that would be made."""
+        wanted = np.full(len(self.driven), np.nan) if inputs is None else np.array(inputs, float)
+        usable = np.isfinite(wanted).all() and 0 <= now_s - self._seen_s <= self._max_age_s
+        self._ours = bool(usable) and self._safety.write and not self.problems
+        if self.problems or not usable or not self._known:
+            return []
+        steering = self._steering
+        steady = np.abs(wanted - steering.levels) < _HYSTERESIS * steering.resolution
+        levels = steering.limit(np.where(steady & (wanted != 0), steering.levels, wanted))
+        moves = [
+            Move(self.driven[k], steering.value(k, float(levels[k])))
+            for k in steering.order(levels)
+        ]
+        if not self._safety.write:
+            return moves
+        moves = [move for move in moves if _changes(move)]
+        minor = np.abs(levels - steering.levels).max() < _MINOR * steering.span
+        # All or none, since one setpoint's offset may be safe only together with the other's.
+        return moves if all(self._affords(move, bool(minor), now_s) for move in moves) else []
+
+    def retreat(self) -> list[Move]:
+        """The releases that are due: of all we hold, unless the zone is ours and within limits."""
+        if self._ours and self._steering.is_safe():
+            return []
+        # Restoring a value unseen could undo a person's change. Emptying our slot cannot.
+        return [
+            Move(lever, None)
+            for lever in self.release_order()
+            if lever.held and (lever.slotted or not self._samples[lever.point].error)
+        ]
+
+    def release_order(self) -> list[Lever]:
+        """Every lever, so ordered that the setpoints do not cross on their way back."""
+        ordered = [self.driven[k] for k in self._steering.order(None)]
+        return ordered + [lever for lever in self.levers if lever not in ordered]
+
+    def start(self, move: Move) -> Write:
+        """Count a move as made. It must be in the journal before it is sent."""
+        self.budgets[move.lever.point.object].spent += _price(move)
+        self._known, self._acknowledged = False, True
+        self._moved.append(move.lever)
+        return move.lever.set(move.value)
+
+    def failed(self, refusal: str | None, now_s: float) -> None:
+        """The move just started was refused, for this reason, or went unanswered."""
+        self._acknowledged = False
+        if refusal:
+            self._hold_off(refusal, now_s)
+            self.problems, self._ours = [refusal], False
+
+    def confirm(self, read_back: Samples, now_s: float) -> None:
+        """Take in the controls, read again right after moves."""
+        for role, lever in zip(self._steering.roles, self.levers, strict=True):
+            if self._was_pushed(lever, read_back[lever.point]):
+                assert isinstance(self._steering, Offsets)
+                self._steering.keep_apart({**self._samples, **read_back})
+                self._hold_off(f"{role}: the device moved it along with the other", now_s)
+                if not lever.slotted:
+                    lever.echo = lever.place(read_back[lever.point])
+                    lever.adopt()
+        self._inspect({**self._samples, **read_back}, now_s, self.problems, settled=False)
+
+    def _was_pushed(self, lever: Lever, sample: Sample) -> bool:
+        ours_in_force = any(other.held and not other.releasing for other in self._moved)
+        if self.problems or not ours_in_force or lever in self._moved or sample.error:
+            return False
+        return math.isfinite(sample.value) and not same(
+            sample.value, self._samples[lever.point].value
+        )
+
+    def _inspect(self, samples: Samples, now_s: float, problems: list[str], settled: bool) -> None:
+        """Follow the controls, and add to `problems`. A device may take a moment to obey."""
+        self._samples, self._moved, self._known = samples, [], True
+        obstacles = []
+        for role, lever in zip(self._steering.roles, self.levers, strict=True):
+            sample = samples[lever.point]
+            if not sample.error and lever.see(sample) and lever in self.driven:
+                self._hold_off(f"{role} ({lever.point.object}): changed by someone else", now_s)
+            obstacles.append(doubt(role, lever.point, sample))
+        if not any(obstacles):
+            last = self._steering.see(samples, self._temperature_c)
+            self._adopt_leftovers()
+            obstacles = [*map(self._obstacle, self._steering.roles, self.levers)]
+            obstacles.append(None if any(obstacles) else last)
+        if settled and not problems and not any(obstacles):
+            obstacles.append(self._disobedience(now_s))
+        obstacles.append(self._pause if now_s < self._resume_s else None)
+        self.problems = list(dict.fromkeys(filter(None, (*problems, *obstacles))))
+        self._ours = self._ours and not self.problems
+
+    def _obstacle(self, role: str, lever: Lever) -> str | None:
+        cause = lever.obstacle(self._samples[lever.point]) if lever in self.driven else None
+        return cause and f"{role} ({lever.point.object}): {cause}"
+
+    def _adopt_leftovers(self) -> None:
+        """At the start, take a value in our slot that we could have written as a lost run's."""
+        for lever in self.driven if self._adopting else ():
+            left, baseline = lever.echo if lever.slotted else None, lever.baseline
+            if left is not None and baseline is not None and abs(left - baseline) <= lever.slack:
+                lever.adopt()
+        self._adopting = False
+
+    def _disobedience(self, now_s: float) -> str | None:
+        """Whether what we sent is in force: a write may be acknowledged and have no effect."""
+        steering = self._steering
+        for k, lever in enumerate(self.driven):
+            if not lever.held or lever.sent is None:
+                continue
+            if lever.releasing:
+                return f"{lever.point.object}: its release has not taken effect yet"
+            sent = steering.levels_of([lever.sent] * len(self.driven))[k]
+            if abs(sent - steering.levels[k]) > steering.tolerance:
+                problem = f"{lever.point.object}: does not follow what is written to it"
+                if self._acknowledged:
+                    self._hold_off(problem, now_s)
+                return problem
+        return None
+
+    def _hold_off(self, cause: str, now_s: float) -> None:
+        safety = self._safety
+        self._resume_s, self._pause = now_s + safety.resume_after_s / safety.speedup, cause
+
+    def _affords(self, move: Move, minor: bool, now_s: float) -> bool:
+        budget, safety = self.budgets[move.lever.point.object], self._safety
+        budget.refill(now_s, safety.max_writes_per_day, safety.speedup)
+        return move.value is None or budget.allows(_price(move), safety.max_writes_per_day, minor)
+
+
+def _changes(move: Move) -> bool:
+    lever = move.lever
+    if move.value is None:
+        return lever.held
+    standing = lever.held and not lever.releasing and lever.echo is not None
+    return not (standing and same(move.value, lever.sent))
+
+
+def _price(move: Move) -> int:
+    """Taking a point costs its release too."""
+    if move.value is None:
+        return 0
+    return 1 if move.lever.held and not move.lever.releasing else 2

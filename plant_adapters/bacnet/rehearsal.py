@@ -1,0 +1,79 @@
+"""The BACnet adapter against its own emulator, in lockstep, as a `Simulator`.
+
+Every reading and write crosses UDP, but a step ends as soon as its traffic has, so a run is as
+quick as the machine allows and its result does not depend on the machine's load.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
+
+import numpy as np
+
+from plant_adapters.bacnet.emulator import Emulator
+from plant_adapters.bacnet.plant import BacnetPlant
+from plant_adapters.interface import Floats, Readings
+from plant_adapters.thermostat import ThermostatPlant
+
+T = TypeVar("T")
+
+# Makes the adapter for devices at these addresses, on this clock.
+Connect = Callable[[Sequence[str], Callable[[], float]], BacnetPlant]
+
+
+class Rehearsal:
+    """`direct`'s thermostats, reached only through the adapter that `connect` makes."""
+
+    def __init__(self, direct: ThermostatPlant, connect: Connect) -> None:
+        self.zones, self.edges, self.dt_s = direct.zones, direct.edges, direct.dt_s
+        self.meters = direct.meters
+        self._building, self._connect = direct.thermostats, connect
+        self._thread: threading.Thread | None = None
+
+    def start(self, seed: int) -> Readings:
+        self.close()
+        self._building.start(seed)
+        # A loop of its own, since the caller's may be the one that waits for a step.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._exits = AsyncExitStack()
+        return self._run(self._start())
+
+    def step(self, inputs: Floats) -> Readings:
+        return self._run(self._step(inputs))
+
+    def close(self) -> None:
+        if self._thread is None:
+            return
+        try:
+            self._run(self._exits.aclose())
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+            self._thread = None
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _start(self) -> Readings:
+        self.emulator = Emulator(self._building)
+        self._exits.callback(self.emulator.close)
+        plant = self._connect(self.emulator.addresses, lambda: self._building.steps * self.dt_s)
+        self._exits.push_async_callback(plant.aclose)
+        self._handles = [await plant.open(index) for index in range(len(self.zones))]
+        return await self._read()
+
+    async def _step(self, inputs: Floats) -> Readings:
+        pairs = zip(self._handles, inputs, strict=True)
+        await asyncio.gather(*(zone.write(row) for zone, row in pairs))
+        self.emulator.step()
+        return await self._read()
+
+    async def _read(self) -> Readings:
+        rows = await asyncio.gather(*(zone.read() for zone in self._handles))
+        observation, cost, applied, valid = map(np.concatenate, zip(*rows, strict=True))
+        return Readings(observation, cost, applied, valid)

@@ -1,0 +1,167 @@
+"""From an agent's inputs to values for points: offsets on setpoints, or an output. No I/O.
+
+Both kinds take the zone's levers in the order of `ZoneSetup.controls`, and speak of each point's
+level: its offset in K, or the output's value.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plant_adapters.bacnet.lever import Lever
+from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
+from plant_adapters.bacnet.site import Output, ZoneSetup
+from plant_adapters.interface import Floats, ZoneSpec
+
+_ROUNDING_K = 0.3  # a little over half of the 0.5 °C or 1 °F in which thermostats often step
+_EPSILON = 1e-3
+_OUTPUT_STEPS = 100
+
+
+class Offsets:
+    """Each setpoint that the mode moves stands at its baseline plus one input."""
+
+    tolerance = _ROUNDING_K  # between the level sent and the level in force
+
+    def __init__(self, setup: ZoneSetup, levers: Sequence[Lever]) -> None:
+        self._setup, self._rules = setup, setup.rules
+        given = {"cooling": setup.cooling_setpoint, "heating": setup.heating_setpoint}
+        self._levers = dict(zip(filter(given.get, given), levers, strict=True))
+        self._moved = [side for side in self._levers if setup.rules.mode in (side, "both")]
+        self.roles = [f"{side}_setpoint" for side in self._levers]
+        self.driven = [self._levers[side] for side in self._moved]
+        self.spec = setup.rules.spec(setup.name, setup.target_c)
+        self.span = 2 * setup.rules.max_offset_k
+        self.resolution = setup.rules.resolution_k
+        self._scales: dict[str, Scale] = {}
+        # The values that offsets are added to and kept apart from, and the offsets in force.
+        self._bases_c = {"cooling": math.inf, "heating": -math.inf}
+        self.levels = np.zeros(len(self.driven))
+
+    def see(self, samples: Samples, temperature_c: float) -> str | None:
+        """Follow the baselines. Says why nothing may be written, if so."""
+        for side, lever in self._levers.items():
+            role, sample = f"{side}_setpoint ({lever.point.object})", samples[lever.point]
+            scale = scale_of(self._setup, lever.point, samples)
+            if scale is None:
+                return lacks_units(f"{side}_setpoint", lever.point)
+            self._scales[side] = scale
+            lever.slack = (self._rules.max_offset_k + _EPSILON) * scale.per_k
+            if side not in self._moved:
+                self._bases_c[side] = scale.to_c(sample.value)
+            elif lever.baseline is None:
+                return f"{role}: has no relinquish default, so its baseline cannot be followed"
+            else:
+                self._bases_c[side] = scale.to_c(lever.baseline)
+        self.levels = self.levels_of([samples[lever.point].value for lever in self.driven])
+        return next(filter(None, map(self._problem, self._moved, self.levels)), None)
+
+    def levels_of(self, values: Sequence[float]) -> Floats:
+        pairs = zip(self._moved, values, strict=True)
+        offsets = [self._scales[side].to_c(value) - self._bases_c[side] for side, value in pairs]
+        return np.round(offsets, 6)
+
+    def limit(self, wanted: Floats) -> Floats:
+        """The nearest levels that may be written."""
+        per_k, rules = self._scales[self._moved[0]].per_k, self._rules
+        # Steps of whole tenths on the thermostat's display: 0.1 K becomes 0.2 °F.
+        step_k = round(rules.resolution_k * per_k, 1) / per_k
+        if per_k != 1 and 0 < step_k <= min(rules.max_offset_k, rules.max_change_k):
+            rules = replace(rules, resolution_k=step_k)
+        return rules.limit(wanted, self.levels, self._bases_c["cooling"], self._bases_c["heating"])
+
+    def is_safe(self) -> bool:
+        """Whether the levels in force are still within the limits, as baselines move under them."""
+        rules, bases_c = replace(self._rules, resolution_k=0.0), self._bases_c
+        allowed = rules.limit(self.levels, self.levels, bases_c["cooling"], bases_c["heating"])
+        return bool(np.abs(allowed - self.levels).max() <= _EPSILON)
+
+    def value(self, index: int, level: float) -> float | None:
+        """What to write for an input. No offset is no command at all."""
+        baseline = self.driven[index].baseline
+        if baseline is None or abs(level) < _EPSILON:
+            return None
+        return round(baseline + level * self._scales[self._moved[index]].per_k, 5)
+
+    def order(self, levels: Floats | None) -> list[int]:
+        """The inputs in an order that never narrows the gap on the way to `levels`, or to rest."""
+        rising = (0.0 if levels is None else levels[0]) > self.levels[0]
+        return list(range(len(self.driven)))[:: 1 if rising else -1]
+
+    def keep_apart(self, samples: Samples) -> None:
+        """Stay clear of the gap that the device has just enforced by moving a setpoint itself."""
+        cooling_c, heating_c = (
+            self._scales[side].to_c(samples[lever.point].value)
+            for side, lever in self._levers.items()
+        )
+        gap_k = max(self._rules.min_gap_k, cooling_c - heating_c)
+        self._rules = replace(self._rules, min_gap_k=gap_k)
+
+    def _problem(self, side: str, offset_k: float) -> str | None:
+        lever, rules, base_c = self._levers[side], self._rules, self._bases_c[side]
+        role = f"{side}_setpoint ({lever.point.object})"
+        if not rules.min_setpoint_c - _EPSILON <= base_c <= rules.max_setpoint_c + _EPSILON:
+            return (
+                f"{role}: its baseline of {base_c:.1f} °C is outside min_setpoint_c to "
+                "max_setpoint_c"
+            )
+        if lever.echo is None and lever.slotted and abs(offset_k) > _ROUNDING_K:
+            return f"{role}: its value comes from neither its priority array nor its default"
+        return None
+
+
+class Direct:
+    """The one input is the output's value. A room outside the comfort limits is handed back."""
+
+    def __init__(self, setup: ZoneSetup, output: Output, lever: Lever) -> None:
+        self._rules, self._output = setup.rules, output
+        self.roles, self.driven = ["output"], [lever]
+        self.span = output.high - output.low
+        self.resolution = min(self.span / _OUTPUT_STEPS, output.max_change)
+        lever.slack = self.tolerance = 2 * self.span / _OUTPUT_STEPS
+        self.levels = np.zeros(1)
+        room = setup.rules.spec(setup.name, setup.target_c)
+        self.spec = ZoneSpec.of(
+            room.name,
+            room.observations,
+            ["output"],
+            bias=(output.low + output.high) / 2,
+            target=room.target,
+            exogenous=room.exogenous,
+            low=output.low,
+            high=output.high,
+            input_scale=self.span / 10,
+            settle_steps=room.settle_steps,
+        )
+
+    def see(self, samples: Samples, temperature_c: float) -> str | None:
+        self.levels = self.levels_of([samples[self._output.point].value])
+        if temperature_c < self._rules.min_setpoint_c or temperature_c > self._rules.max_setpoint_c:
+            return "the room is outside min_setpoint_c to max_setpoint_c"
+        return None
+
+    def levels_of(self, values: Sequence[float]) -> Floats:
+        return np.array(values)
+
+    def limit(self, wanted: Floats) -> Floats:
+        output, step = self._output, self.resolution
+        rounded = np.rint(wanted.clip(output.low, output.high) / step) * step
+        paced = rounded.clip(self.levels - output.max_change, self.levels + output.max_change)
+        limited: Floats = paced.clip(output.low, output.high)
+        return limited
+
+    def is_safe(self) -> bool:
+        """Always, since an output's limits do not move."""
+        return True
+
+    def value(self, index: int, level: float) -> float | None:
+        return level
+
+    def order(self, levels: Floats | None) -> list[int]:
+        return [0]
+
+
+def steering_for(setup: ZoneSetup, levers: Sequence[Lever]) -> Offsets | Direct:
+    return Direct(setup, setup.output, levers[0]) if setup.output else Offsets(setup, levers)

@@ -1,0 +1,187 @@
+"""One zone of a BACnet site: polls its points, and carries out what its `Guard` decides."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from plant_adapters.bacnet.client import Client, SilenceError
+from plant_adapters.bacnet.guard import Guard, Move
+from plant_adapters.bacnet.journal import Journal, Page, page_name
+from plant_adapters.bacnet.lever import Lever, Write
+from plant_adapters.bacnet.polling import poll, send
+from plant_adapters.bacnet.release import PATIENCE_S, release, release_round
+from plant_adapters.bacnet.sensing import Sample
+from plant_adapters.bacnet.site import Safety, ZoneSetup
+from plant_adapters.interface import Floats, PlantError, Readings
+
+T = TypeVar("T")
+
+log = logging.getLogger(__package__)
+
+
+class BacnetZone:
+    """A `Zone`. Its operations run one at a time and to their end, even if a caller gives up, so
+    that no write can overtake a release."""
+
+    guards_itself = True  # it ignores inputs while the zone is not ours
+
+    def __init__(
+        self,
+        client: Client,
+        journal: Journal,
+        setup: ZoneSetup,
+        safety: Safety,
+        dt_s: float,
+        clock: Callable[[], float],
+    ) -> None:
+        self._client, self._setup, self._safety, self._clock = client, setup, safety, clock
+        self._guard = Guard(setup, safety, dt_s)
+        self._running: asyncio.Task[Any] | None = None
+        self._closing: asyncio.Task[None] | None = None
+        self._pulse = Sample(error="not read yet")
+        self._heartbeat: list[Lever] = []  # its claim, from the first beat
+        self._leftovers: list[Lever] = []  # a killed run's
+        self._said: dict[str, str | None] = {}
+        name = page_name(setup.controls[0])
+        self._page = self._open(journal, name) if safety.write else None
+        if not safety.write and journal.read(name).held:
+            log.warning("%s: an earlier run left a value in place; run marl release", setup.name)
+
+    async def read(self) -> Readings:
+        return await self._in_turn(self._read)
+
+    async def write(self, inputs: Floats | None) -> None:
+        wanted = None if inputs is None else inputs.copy()
+        await self._in_turn(lambda: self._write(wanted))
+
+    async def close(self) -> None:
+        """Release everything. `PlantError` lists what could not be seen to be free."""
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    def _open(self, journal: Journal, name: str) -> Page:
+        page = Page(journal, name)
+        try:
+            entry = page.read()
+            self._leftovers = entry.held
+            self._guard.budgets |= entry.budgets
+            page.save(self._leftovers, self._guard.budgets)
+        except OSError as error:
+            page.close()
+            raise PlantError(f"cannot keep a journal in {journal.folders[0]}: {error}") from error
+        except ValueError:
+            page.close()
+            raise
+        return page
+
+    async def _in_turn(self, operation: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        while self._running and not self._running.done():
+            await asyncio.wait([self._running])
+        if self._closing:
+            raise PlantError(f"zone {self._setup.name} is closed")
+        self._running = task = asyncio.create_task(operation())
+        return await asyncio.shield(task)
+
+    async def _read(self) -> Readings:
+        setup, guard = self._setup, self._guard
+        for _ in range(2):  # one round to release, and one to see that it worked
+            if self._leftovers and not await release_round(self._client, self._leftovers, {}, []):
+                log.info("%s: released what an earlier run left", setup.name)
+                self._leftovers = []
+        controls = [*setup.controls, *filter(None, [setup.heartbeat])]
+        samples = await poll(self._client, setup.sensors, controls)
+        if setup.heartbeat:
+            self._pulse = samples[setup.heartbeat]
+        if self._leftovers:  # its value must not pass for a baseline
+            samples |= dict.fromkeys(setup.controls, Sample(error="held by an earlier run"))
+        readings = guard.see(samples, self._clock())
+        await self._carry_out(guard.retreat())
+        return readings
+
+    async def _write(self, inputs: Floats | None) -> None:
+        moves = self._guard.plan(inputs, self._clock())
+        if not self._safety.write:
+            for lever, value in moves:
+                self._say(lever.point.object, _rehearsal(lever, value), logging.INFO)
+            return
+        await self._beat()
+        await self._carry_out(moves)
+        await self._carry_out(self._guard.retreat())
+
+    async def _carry_out(self, moves: list[Move]) -> None:
+        """Make the moves, as far as the first that fails, and read the result back."""
+        guard, answered = self._guard, bool(moves)
+        for move in moves:
+            write = guard.start(move)
+            refusal = self._record() if move.value is not None else None
+            try:
+                refusal = refusal or await send(self._client, write)
+            except SilenceError:
+                answered = False
+            if refusal or not answered:
+                guard.failed(refusal, self._clock())
+                break
+        if answered:
+            guard.confirm(await poll(self._client, (), self._setup.controls), self._clock())
+        self._record()
+        self._report()
+
+    async def _beat(self) -> None:
+        """Flip the heartbeat, even while the zone is not ours: its enable point may wait for it."""
+        point, pulse = self._setup.heartbeat, self._pulse
+        if point is None:
+            return
+        failure, priority = pulse.error, self._safety.priority if pulse.slots else None
+        if priority and not failure:
+            self._heartbeat = [Lever.whole_slot(point, priority)]
+            failure = self._record()
+        rest = float(point.object.startswith("multi-state"))  # states count from 1
+        write = Write(point, "present-value", rest + (pulse.value == rest), priority)
+        with suppress(SilenceError):
+            failure = failure or await send(self._client, write)
+            self._say("heartbeat", failure and f"no heartbeat: {failure}", logging.WARNING)
+
+    async def _close(self) -> None:
+        if self._running:
+            await asyncio.wait([self._running])
+        if self._page is None:
+            return
+        with self._page:
+            outcome = await release(self._client, self._levers(), PATIENCE_S)
+            self._record()
+        if outcome.failures:
+            raise PlantError(f"{'; '.join(outcome.failures)}; run marl release")
+
+    def _levers(self) -> list[Lever]:
+        return [*self._leftovers, *self._guard.release_order(), *self._heartbeat]
+
+    def _record(self) -> str | None:
+        """Bring the journal up to date, or say why it cannot be."""
+        try:
+            if self._page:
+                self._page.save(self._levers(), self._guard.budgets)
+        except OSError as error:
+            return f"the journal cannot be written: {error.strerror}"
+        return None
+
+    def _report(self) -> None:
+        problem = "; ".join(self._guard.problems)
+        if problem:
+            level = logging.INFO if problem == "unoccupied" else logging.WARNING
+            self._say("control", f"left to its thermostat: {problem}", level)
+        elif "control" in self._said:
+            self._say("control", "available again", logging.INFO)
+
+    def _say(self, topic: str, news: str | None, level: int) -> None:
+        """Log what differs from the last word on the topic."""
+        if news and news != self._said.get(topic):
+            log.log(level, "%s: %s", self._setup.name, news)
+        self._said[topic] = news
+
+
+def _rehearsal(lever: Lever, value: float | None) -> str:
+    if value is None:
+        return f"shadow mode: would leave {lever.point.object} at {lever.baseline:g}"
+    return f"shadow mode: would write {value:g} to {lever.point.object}"
