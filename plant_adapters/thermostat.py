@@ -142,7 +142,8 @@ class Thermostats:
 
     def _gains_kw(self, outdoor_c: float) -> Floats:
         rooms, people_kw = self._rooms, self.occupied * self._schedule.people_kw
-        return outdoor_c / rooms.envelope_k_per_kw + rooms.heat_gain_kw + people_kw
+        gains_kw: Floats = outdoor_c / rooms.envelope_k_per_kw + rooms.heat_gain_kw + people_kw
+        return gains_kw
 
     def _noise_k(self) -> Floats:
         """This step's disturbances (cycles, n), which depend on the seed and the step alone."""

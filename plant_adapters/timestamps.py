@@ -13,6 +13,8 @@ _STAMP = re.compile(
     r"(?:[t, ]+(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|[a-z]{3,4}|[-+]\d\d(?::?\d\d)?)?)?"
 )
+# A spreadsheet's date that has lost its format: days since this one.
+_SERIAL, _SERIAL_EPOCH = re.compile(r"\d{5}([.,]\d+)?"), datetime(1899, 12, 30)
 # Where year, month and day stand among a date's three parts.
 _YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST = "abc", "cba", "cab"
 
@@ -24,10 +26,10 @@ def read_times(table: Table, columns: Sequence[str]) -> list[datetime]:
     the rows follow on from each other. A file that fits both is refused.
     """
     stamps = [_match(table, row, columns) for row in table.rows]
-    orders = [_YEAR_FIRST] if len(stamps[0]["a"]) == 4 and stamps[0]["a"].isdigit() else []
+    year_first = re.fullmatch(r"\d{4}", stamps[0]["a"])
     fits: list[list[datetime]] = []
     failures: list[int] = []
-    for order in orders or (_DAY_FIRST, _MONTH_FIRST):
+    for order in [_YEAR_FIRST] if year_first else [_DAY_FIRST, _MONTH_FIRST]:
         times: list[datetime] = []
         try:
             times.extend(_time(stamp, order) for stamp in stamps)
@@ -48,6 +50,9 @@ def read_times(table: Table, columns: Sequence[str]) -> list[datetime]:
 
 def _match(table: Table, row: Row, columns: Sequence[str]) -> re.Match[str]:
     text = " ".join(" ".join(table.text(row, column) for column in columns).split())
+    if _SERIAL.fullmatch(text):
+        minutes = round(float(text.replace(",", ".")) * 24 * 60)
+        text = (_SERIAL_EPOCH + timedelta(minutes=minutes)).isoformat()
     match = _STAMP.fullmatch(text)
     if match is None:
         raise table.error(row, f"{text[:40]!r} is not a time such as 2025-07-31 14:00")

@@ -35,7 +35,7 @@ _COLUMNS = {
     "date": (),
     "hour": ("hours", "time_h"),
 }
-_FAHRENHEIT = re.compile(r"(?i)fahrenheit|(?<![a-z])(deg\w*\s?)?f(?![a-z])")
+_FAHRENHEIT = re.compile(r"(?i)fahrenheit|(?<![a-z])((deg|temp|outdoor)\w*\s?)?f(?![a-z])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,18 +113,22 @@ def _read_epw(path: Path) -> Weather:
 
 def _read_csv(path: Path) -> Weather:
     table = read_table(path, _COLUMNS, required=["outdoor_c"])
-    if len(table.rows) < 2:
-        raise ValueError(f"{path}: needs at least two rows of weather below its header")
-    fahrenheit = bool(_FAHRENHEIT.search(table.header[table.columns["outdoor_c"]]))
-    if "time" in table.columns or "date" in table.columns:
-        times = read_times(table, [key for key in ("date", "time", "hour") if key in table.columns])
-        weather = _weather(table, table.rows, _seconds(times), "outdoor_c", min(times), fahrenheit)
-        return weather.starting(min(times))
-    if "hour" not in table.columns:
+    clock = [key for key in ("date", "time", "hour") if key in table.columns]
+    if not clock:
         raise ValueError(f"{path}: has no column 'time' with dates, or 'hour' with hours elapsed")
-    times_s = 3600 * np.array([table.number(row, "hour") for row in table.rows])
-    weather = _weather(table, table.rows, times_s, "outdoor_c", None, fahrenheit)
-    return replace(weather, shift_s=-(times_s.min() % DAY_S))
+    # A row with no figure for its time holds units, below the header, or a total.
+    rows = [row for row in table.rows if any(re.search(r"\d", table.text(row, c)) for c in clock)]
+    if len(rows) < 2:
+        raise ValueError(f"{path}: needs at least two rows of weather below its header")
+    labels = [table.text(row, "outdoor_c") for row in table.rows[: table.rows.index(rows[0])]]
+    fahrenheit = any(map(_FAHRENHEIT.search, [table.header[table.columns["outdoor_c"]], *labels]))
+    if clock == ["hour"]:
+        times_s = 3600 * np.array([table.number(row, "hour") for row in rows])
+        weather = _weather(table, rows, times_s, "outdoor_c", None, fahrenheit)
+        return replace(weather, shift_s=-(times_s.min() % DAY_S))
+    times = read_times(replace(table, rows=rows), clock)
+    weather = _weather(table, rows, _seconds(times), "outdoor_c", min(times), fahrenheit)
+    return weather.starting(min(times))
 
 
 def _weather(

@@ -114,7 +114,7 @@ class EnergyPlusPlant:
         return self._readings
 
     def meters(self) -> tuple[Floats, Floats]:
-        return self._power_kw, self._occupied * np.abs(self._error_k)
+        return self._power_kw, np.where(self._occupied, np.abs(self._error_k), 0.0)
 
     def save(self) -> dict[str, NDArray[np.generic]]:
         """EnergyPlus cannot save its state, but it repeats itself exactly given the same inputs."""

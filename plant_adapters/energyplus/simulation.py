@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple, cast
@@ -67,9 +66,9 @@ class Simulation:
         """Run one zone timestep with these values. One that is not finite is left to the model."""
         self._trade(actuators.tobytes())
 
-    def peak_people(self) -> Counter[str]:
+    def peak_people(self) -> dict[str, float]:
         """The most people that its schedules put in each zone that has any, by upper-case name."""
-        peaks: Counter[str] = Counter()
+        peaks: dict[str, float] = {}
         header: list[str] = []
         for line in self._output("eplusout.eio").splitlines():
             cells = [cell.strip() for cell in line.split(",")]
@@ -77,7 +76,8 @@ class Simulation:
                 header = cells
             elif cells[0] == "People Internal Gains Nominal":
                 row = dict(zip(header, cells, strict=False))
-                peaks[row["Zone Name"]] += float(row["Maximum Number of People for All Day Types"])
+                zone, most = row["Zone Name"], row["Maximum Number of People for All Day Types"]
+                peaks[zone] = peaks.get(zone, 0.0) + float(most)
         return peaks
 
     def _trade(self, message: bytes) -> None:

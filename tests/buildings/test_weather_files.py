@@ -73,12 +73,15 @@ def test_epw_agrees_with_the_files_that_come_with_energyplus():
         table("TIMESTAMP\tOAT [°F]", "%m/%d/%y %I:%M:%S %p", lambda c: c * 1.8 + 32, "\t"),
         table("time,outdoor_f", "%Y-%m-%dT%H:%M:%S+02:00", lambda c: c * 1.8 + 32),
         table("Date,Time,Dry bulb", "%d-%b-%Y,%H:%M"),
+        table("time,temp\n,deg F", number=lambda c: c * 1.8 + 32) + "Mean,80\n",
+        table("time,tempF", number=lambda c: c * 1.8 + 32),
+        "time,temp\n" + "".join(f"{45839 + h / 24:.5f},{c}\n" for h, c in enumerate(CELSIUS)),
         table("date,hour,temp", "%Y/%m/%d,%H"),
         table().replace(",16.0\n", ",\n").replace(",20.5\n", ",NaN\n").replace(",30.0", ",-999"),
         "time,outdoor_c\n" + "\n".join(reversed(table().splitlines()[1:])),
         "hour,outdoor_c\n" + "".join(f"{h},{c}\n" for h, c in enumerate(CELSIUS)),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_table_as_people_save_it(tmp_path, text):
     weather = read(tmp_path, text)
