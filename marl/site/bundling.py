@@ -71,6 +71,7 @@ def write_bundles(scenario: Scenario, hosts: Path | None, out: Path) -> Written:
             if holder != OPERATOR:
                 own = tables | {"plant": tables["plant"] | own_keys.get(holder, {})}
                 _write_toml(folder / SCENARIO_FILE, _with_files(own, scenario.folder, folder, {}))
+        write_atomic(out / ".gitignore", f"{SECRET_FILE}\nstate/\n")
     except OSError as error:
         raise InputError(f"{error.filename or out}: {error.strerror}") from error
     return Written(layout, len(kept))
