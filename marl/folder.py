@@ -10,6 +10,7 @@ from pathlib import Path
 
 from marl.errors import InputError
 from marl.record import CURVE_FILE, HISTORY_FILE, RECORD_FILE
+from marl.runtime import checkpoint
 from marl.scenario.start import RESULT_FILE
 
 RUNS = Path("runs")
@@ -60,6 +61,16 @@ def claimed(out: Path | None, name: str, *, reuse: bool) -> Iterator[Path]:
                 " or give another --out"
             )
         yield out
+
+
+def saved_state(folder: Path) -> checkpoint.Checkpoint | None:
+    """A run's checkpoint, or None if it was killed before it had learned anything to keep."""
+    saved = checkpoint.read(folder / CHECKPOINT_FILE)
+    if saved is None and (folder / RESULT_FILE).exists():
+        raise InputError(
+            f"{folder}: has no checkpoint; to go on from its policy, name it as [policy] start"
+        )
+    return saved
 
 
 def clear(folder: Path) -> None:

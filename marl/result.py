@@ -87,8 +87,10 @@ class Result:
     @property
     def gap(self) -> float | None:
         """How far the learned policy's cost is above the optimum, as a share of it."""
-        if self.cost_after is None or not self.optimum:
+        if self.cost_before is None or self.cost_after is None or self.optimum is None:
             return None
+        if abs(self.optimum) <= 1e-15 * abs(self.cost_before):
+            return None  # zero but for rounding, as on a plant without noise
         return (self.cost_after - self.optimum) / abs(self.optimum)
 
     def to_json(self) -> str:
@@ -115,6 +117,8 @@ class Result:
         if self.building_time_s is not None:
             rows.append(("Building time", duration(self.building_time_s)))
         rows += self._cost_rows()
+        if self.running_cost is not None:
+            rows.append(("Cost while learning", f"{self.running_cost:,.6g}"))
         rows += [(k.replace("_", " ").capitalize(), f"{x:,.6g}") for k, x in self.figures.items()]
         if self.messages_lost:
             rows.append(("Messages lost", f"{self.messages_lost:.1%}"))
@@ -139,8 +143,8 @@ class Result:
         if self.cost_basis == "measured":
             if self.evaluation is not None:
                 return []  # they differ in their weather, and the evaluation does not
-            before += " (measured, first tenth of the run)"
-            after += " (measured, last tenth, with probing)"
+            before += " (measured early in the run)"
+            after += " (measured at its end, with probing)"
         rows = [("Cost before", before), ("Cost after", after)]
         if self.optimum is not None:
             rows.append(("Optimum", f"{self.optimum:,.6g}"))

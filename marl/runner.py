@@ -20,7 +20,6 @@ from marl.job import Job
 from marl.progress import progress_bar
 from marl.record import Diary, read_diary
 from marl.result import Result
-from marl.runtime import checkpoint
 from marl.scenario import Scenario, Source, load
 from marl.scoring import Scorer
 from marl.session import Session
@@ -172,7 +171,7 @@ def _learn(
     scenario: Scenario, job: Job, diary: Diary, request: Request
 ) -> tuple[Result, int | None]:
     out = request.out
-    saved = checkpoint.read(out / folder.CHECKPOINT_FILE) if out and request.resume else None
+    saved = folder.saved_state(out) if out and request.resume else None
     scorer = Scorer(scenario.plant, job, request.optimum)
     with (
         Interrupts(patient=isinstance(job.plant, LivePlant)) as interrupts,

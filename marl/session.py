@@ -35,6 +35,7 @@ class Session:
         self.first = self.latest = engine.snapshot()
         self.history = self._lasting = History.begin(self.first, scorer.on_the_way(self.first))
         self.notes: list[str] = []  # for the user
+        self._valid = np.ones(len(job.team.zones), np.bool_)  # at the last look
         self._next_save_s = 0.0
         self._owns_folder = False
 
@@ -71,7 +72,8 @@ class Session:
             self.fail(str(error))
             raise
         self._diary.status = "finished" if self.finished else "interrupted"
-        self._diary.note(self.latest.steps, self._diary.status, f"the run {self._diary.status}")
+        text = "reached its last step" if self.finished else "stopped by a signal"
+        self._diary.note(self.latest.steps, self._diary.status, text)
         self._save()
 
     def fail(self, cause: str) -> None:
@@ -119,9 +121,9 @@ class Session:
         for step in plant.changes if isinstance(plant, LinearPlant) else ():
             if before.steps <= step < snapshot.steps:
                 self._diary.note(step, "plant", "the plant's conditions changed")
-        was_valid = before.readings.valid | (before.steps == 0)
+        was_valid, self._valid = self._valid, snapshot.readings.valid
         for valid, text in ((False, "out of learning"), (True, "back in learning")):
-            moved = np.flatnonzero((snapshot.readings.valid == valid) & (was_valid != valid))
+            moved = np.flatnonzero((self._valid == valid) & (was_valid != valid))
             if len(moved):
                 names = ", ".join(self._diary.agents[a] for a in moved[:5])
                 more = f" and {len(moved) - 5:,} more" if len(moved) > 5 else ""

@@ -120,6 +120,22 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does():
         marl.run(out="elsewhere", resume=True)
 
 
+def test_resuming_uses_the_older_checkpoint_if_need_be_and_never_starts_over_a_result(tmp_path):
+    whole = run(out="o")
+    (tmp_path / "o" / "checkpoint").write_bytes(b"torn")
+    resumed = marl.run(out="o", resume=True)
+    assert np.array_equal(resumed.gains, whole.gains)
+    assert "damaged" in resumed.summary()
+    for path in (tmp_path / "o").glob("checkpoint*"):
+        path.unlink()
+    with pytest.raises(marl.InputError, match="has no checkpoint"):
+        marl.run(out="o", resume=True)
+
+
+def test_an_optimum_of_zero_gives_no_gap():
+    assert run(keys={"plant.noise": 0, "plant.effort_weight": 0}).gap is None
+
+
 def test_history_stays_bounded_however_often_a_run_is_resumed(monkeypatch):
     monkeypatch.setattr(history, "POINTS", 10)
     run(30, out="o")
