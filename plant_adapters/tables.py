@@ -9,9 +9,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -20,9 +21,10 @@ MAX_ROWS = 1_000_000
 
 # Earlier ones win a tie: a file with semicolons often has decimal commas too.
 _SEPARATORS = "\t;|,"
-_HEAD_ROWS = 200  # the separator and the header must show within these
+_HEAD_ROWS, _HEAD_CHARACTERS = 200, 2**20  # within which the separator and header must show
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _FRACTION = re.compile(r"[-+]?[\d.,]*([.,])\d+([eE][-+]?\d+)?")
+_SHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 _SPACED_GROUP = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 T = TypeVar("T")
@@ -56,13 +58,17 @@ class Table:
         """A finite number, with a decimal point or comma, and perhaps grouped in thousands."""
         cell = self.text(row, column)
         label = f"column {column + 1}" if isinstance(column, int) else column
+        if 0 < len(self.header) < len(row.cells) and row.cells[len(self.header)].isdecimal():
+            raise self.error(
+                row,
+                f"has {len(row.cells)} cells, and the header {len(self.header)};"
+                " put quotes around numbers that hold a comma",
+            )
         text = _SPACED_GROUP.sub("", cell.replace("−", "-"))
         mark = self._decimal_mark(text)
         if mark is None:
-            raise self.error(
-                row, f"{label} {cell!r} is ambiguous; write it with no thousands separator, "
-                "and with a decimal point"
-            )  # fmt: skip
+            fix = "write it with a decimal point and no thousands separator"
+            raise self.error(row, f"{label} {cell!r} is ambiguous; {fix}")
         whole, _, fraction = text.partition(mark)
         group = "," if mark == "." else "."
         if _GROUPED[group].fullmatch(whole):
@@ -117,7 +123,11 @@ def read_rows(path: Path, separator: str | None = None) -> Table:
 
     Unless given, the separator is a tab, semicolon, bar or comma, or failing those, spaces.
     """
-    text = read_text(path)
+    return split_rows(path, read_text(path), separator)
+
+
+def split_rows(path: Path, text: str, separator: str | None = None) -> Table:
+    """`read_rows` for text that has been read from `path` already."""
     return Table(path, list(_rows(path, text, separator or _likeliest_separator(path, text))), {})
 
 
@@ -134,10 +144,10 @@ def read_table(
     keys = {plain(name): key for key, names in columns.items() for name in (key, *names)}
     nearest: set[str] = set()
     for separator in _SEPARATORS + " ":
-        rows = _rows(path, text, separator)
-        for row in islice(rows, _HEAD_ROWS):
+        for passed, row in enumerate(_head(path, text, separator), 1):
             places = _places(row.cells, keys)
             if places and needed <= places.keys():
+                rows = islice(_rows(path, text, separator), passed, None)
                 return _below_header(path, row, places, rows)
             nearest = max(nearest, needed & places.keys(), key=len)
     missing = "; ".join(
@@ -154,9 +164,12 @@ def plain(name: str) -> str:
 
 
 def is_comment(row: Row) -> bool:
-    """Whether a row starts with #, unless that is a numbered name such as "#12" beside others."""
+    """Whether a row starts with #, but not with a spreadsheet's error or a name such as "#12"."""
     first = row.cells[0]
-    return first.startswith("#") and not (first[1:2].isdigit() and len(row.cells) > 1)
+    is_data = _SHEET_ERROR.fullmatch(first) or (
+        len(row.cells) > 1 and re.fullmatch(r"#\d.*|#{3,}", first)
+    )
+    return first.startswith("#") and not is_data
 
 
 def csv_cell(value: T) -> T | str:
@@ -167,32 +180,40 @@ def csv_cell(value: T) -> T | str:
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
-    lines = io.StringIO(text, newline=None)
-    reader = csv.reader(
-        (line.replace("\t", " ") for line in lines) if separator == " " else lines,
-        delimiter=separator,
-        skipinitialspace=True,
-    )
+    lines = io.StringIO(text.replace("\t", " ") if separator == " " else text, newline=None)
+    # No text holds a NUL, so one marks the end, and turns up in a cell if a quote is left open.
+    reader = csv.reader(chain(lines, "\0"), delimiter=separator, skipinitialspace=True)
+    line = 1
     try:
         for found in reader:
-            if reader.line_num > MAX_ROWS:
-                raise ValueError(f"{path}: longer than the limit of {MAX_ROWS:,} lines")
+            if found == ["\0"] and reader.line_num == line:
+                return
+            if found and found[-1].endswith("\0"):
+                raise csv.Error("a quote opens and is never closed")
+            if line > MAX_ROWS:
+                raise csv.Error(f"the file is longer than the limit of {MAX_ROWS:,} lines")
             cells = [cell.strip() for cell in found]
             while cells and not cells[-1]:
                 cells.pop()
             # A first line such as "sep=;" is a note to Excel.
-            if cells and not (reader.line_num == 1 and re.fullmatch("sep=.?", cells[0])):
-                yield Row(reader.line_num, cells)
+            if cells and not (line == 1 and re.fullmatch("sep=.?", cells[0])):
+                yield Row(line, cells)
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}; is a quote open?") from error
+        raise ValueError(f"{path}, line {line}: {error}") from error
+
+
+def _head(path: Path, text: str, separator: str) -> Iterator[Row]:
+    """The first rows, as far as they can be read with what may be the wrong separator."""
+    with suppress(ValueError):
+        yield from islice(_rows(path, text[:_HEAD_CHARACTERS], separator), _HEAD_ROWS)
 
 
 def _likeliest_separator(path: Path, text: str) -> str:
     """The separator that cuts the most rows into the same number of cells."""
 
     def share(separator: str) -> float:
-        head = islice(_rows(path, text, separator), _HEAD_ROWS)
-        widths = [len(row.cells) for row in head if not is_comment(row)]
+        widths = [len(row.cells) for row in _head(path, text, separator) if not is_comment(row)]
         counts = Counter(width for width in widths if width > 1)
         return max(counts.values()) / len(widths) if counts else 0.0
 

@@ -25,7 +25,7 @@ def fastest_weights(n: int, ends: Ints, start: Floats) -> Floats:
             f"fastest weights are limited to {MAX_NODES:,} agents and {MAX_EDGES:,} edges, and the "
             f"graph has {n:,} and {len(ends):,}; use metropolis"
         )
-    candidates = [start]
+    candidates = [start, _scaled(n, ends, start)]
     for power in (8, 64, 512, 4096):
         found = minimize(
             _log_mixing_time,
@@ -37,12 +37,17 @@ def fastest_weights(n: int, ends: Ints, start: Floats) -> Floats:
             bounds=[(1e-4 * weight, None) for weight in start],
             options={"maxfun": 150 if n <= DENSE_NODES else 40, "ftol": 1e-10, "gtol": 1e-9},
         )
-        values, _ = _modes(n, ends, found.x)
-        sums = node_sums(n, ends, found.x)
-        # Where only the slow modes are known, λₙ is at most the largest sum over an edge's ends.
-        last = values[-1] if n <= DENSE_NODES else sums[ends].sum(axis=1).max()
-        candidates.append(found.x / max(sums.max(), (values[0] + last) / 2))
+        candidates.append(_scaled(n, ends, found.x))
     return max(candidates, key=lambda z: spectral_gap(eye_array(n) - laplacian(n, ends, z)))
+
+
+def _scaled(n: int, ends: Ints, weights: Floats) -> Floats:
+    """z / s."""
+    values, _ = _modes(n, ends, weights)
+    sums = node_sums(n, ends, weights)
+    # Where only the slow modes are known, λₙ is at most the largest sum over an edge's ends.
+    last = values[-1] if n <= DENSE_NODES else sums[ends].sum(axis=1).max()
+    return weights / float(max(sums.max(), (values[0] + last) / 2))
 
 
 def _modes(n: int, ends: Ints, weights: Floats) -> tuple[Floats, Floats]:

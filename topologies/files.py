@@ -1,14 +1,17 @@
 """Graphs from edge lists and GraphML."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
-from plant_adapters.tables import MAX_BYTES, Row, is_comment, plain, read_rows
+from plant_adapters.tables import MAX_BYTES, Row, is_comment, plain, read_text, split_rows
 from topologies.graphs import from_networkx, whole_number
 
+# What networkx allows after an edge: a dict of its attributes, or a comment.
+_TRAILER = re.compile(r"[ \t](\{['}]|# )[^\r\n]*")
 _END_COLUMNS = (
     ("source", "target"),
     ("from", "to"),
@@ -54,7 +57,7 @@ def _graphml(path: Path, names: Sequence[str]) -> nx.Graph:
 
 
 def _edge_list(path: Path, names: Sequence[str]) -> nx.Graph:
-    table = read_rows(path)
+    table = split_rows(path, _TRAILER.sub("", read_text(path)))
     rows = [row for row in table.rows if not is_comment(row)]
     known = {name.casefold() for name in names}
     start, columns = _first_edge(rows, known)

@@ -62,8 +62,8 @@ def from_edges(
 def from_networkx(graph: nx.Graph, names: Sequence[str] | None = None) -> nx.Graph:
     """Any networkx graph as a plain one. Directions, weights, loops and repeats are dropped.
 
-    Nodes are matched to agents by `names`, or else by number (from 0, or from 1 to N). Without
-    `names`, other labels are numbered in the graph's own order.
+    Nodes are matched to agents by `names`, or else by number (from 0, or from 1 to N). Other
+    labels are numbered in the graph's own order, except text that should have been among `names`.
     """
     places = _places(list(graph), names)
     n = len(graph) if names is None else len(names)
@@ -111,7 +111,7 @@ def _places(labels: Sequence[Hashable], names: Sequence[str] | None) -> dict[Has
             return {x: number - first for x, number in numbered.items()}
         if names is not None:
             raise ValueError(f"node {outside[0]} is not an index from 0 to {n - 1}")
-    if names is None:
+    if names is None or (len(labels) == n and not any(isinstance(x, str) for x in labels)):
         return {x: place for place, x in enumerate(labels)}
     strangers = [x for x in labels if named[x] < 0]
     stranger = next((x for x in strangers if x not in numbered), strangers[0])

@@ -39,7 +39,7 @@ def as_square(weights: ArrayLike | csr_array) -> csr_array:
         raise ValueError(f"W should be a square matrix, and its shape is {matrix.shape}")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    return matrix.astype(float)
+    return csr_array(matrix, dtype=float)
 
 
 def laplacian(n: int, ends: Ints, weights: Floats) -> csr_array:
@@ -67,7 +67,7 @@ def _sparse_radius(mixing: csr_array) -> float:
     try:
         return float(abs(eigenvalues(centred, 1, maxiter=40)[0]))
     except ArpackError:
-        second = float(eigenvalues(mixing, 2, sigma=1 + 1e-9).min())
+        second = float(np.min(eigenvalues(mixing, 2, sigma=1 + 1e-9)))
     lowest_possible = 2 * mixing.diagonal().min() - 1  # by Gershgorin's discs
     if -lowest_possible <= second:
         return second

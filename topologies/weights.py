@@ -1,5 +1,7 @@
 """Doubly stochastic weights: made for a graph, or checked against one."""
 
+from itertools import chain
+
 import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,7 +70,8 @@ def _ends(graph: nx.Graph) -> Ints:
         check_connected(graph)
     else:
         graph = from_networkx(graph)
-    ends = np.sort(np.fromiter(graph.edges(), np.dtype((np.int64, 2))), axis=1)
+    ends = np.fromiter(chain.from_iterable(graph.edges()), np.int64).reshape(-1, 2)
+    ends.sort(axis=1)
     return ends[np.lexsort(ends.T[::-1])]
 
 

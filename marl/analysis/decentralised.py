@@ -18,9 +18,11 @@ from marl.analysis.centralised import lqr
 from marl.analysis.exact import best_bias, cost, mean_part, noise_part
 from marl.analysis.matrices import (
     SMALL_STATES,
+    Matrix,
     check_dense_size,
     dense,
     gramians,
+    is_sparse,
     pseudo_inverse,
     spectral_radius,
 )
@@ -95,8 +97,8 @@ def _evaluate(problem: Problem, bias: Floats, free: Ints, entries: Floats) -> _P
 
 def _stabilised(problem: Problem, entries: Floats) -> Floats:
     """A stable gain, if one can be reached by damping the plant and taking the damping away."""
-    identity = sparse.eye_array(len(problem.offset), format="csr")
-    identity = identity if sparse.issparse(problem.A) else dense(identity)
+    identity: Matrix = sparse.eye_array(len(problem.offset), format="csr")
+    identity = identity if is_sparse(problem.A) else dense(identity)
     last_radius = np.inf
     for _ in range(50):
         loop = problem.A + problem.B @ problem.gain(entries)

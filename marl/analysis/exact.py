@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from marl.analysis.matrices import (
     Matrix,
@@ -18,6 +17,7 @@ from marl.analysis.matrices import (
     dense,
     gramians,
     inner,
+    is_sparse,
     pseudo_inverse,
     spectral_radius,
     steady_solver,
@@ -129,7 +129,7 @@ def closed(problem: Problem, gain: Matrix) -> tuple[Matrix, Matrix]:
 
 def _noise_cost(problem: Problem, gain: Matrix) -> float:
     loop, weight = closed(problem, gain)
-    if sparse.issparse(loop):
+    if is_sparse(loop):
         from marl.analysis.large import noise_cost  # brings in SciPy's sparse solvers
 
         return noise_cost(loop, problem.noise_factor, weight)

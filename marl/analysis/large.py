@@ -8,12 +8,14 @@ from scipy.sparse.linalg import splu
 
 from marl.analysis.matrices import (
     MAX_DENSE_STATES,
+    Matrix,
     check_dense_size,
     gramians,
     inner,
     spectral_radius,
 )
 
+_DOUBLING_STATES = 1_200  # up to here, dense products are quicker than the series
 _NEGLIGIBLE = 1e-13  # of a state's variance
 _MAX_TERMS = 5_000
 _MAX_ENTRIES = 30_000_000
@@ -28,16 +30,17 @@ def noise_cost(loop: sparse.csr_array, factor: sparse.csr_array, weight: sparse.
         # Here Σ = variance (I − F²)⁻¹, which splits into partial fractions.
         halves = [_trace_over(weight, sparse.eye_array(n) + sign * loop) for sign in (-1, 1)]
         return math.inf if math.inf in halves else variance * sum(halves) / 2
-    if abs(loop).sum(axis=1).max() >= 1 and n > 500 and spectral_radius(loop) >= 1:
-        return math.inf
-    if n > 500 and (total := _series(loop, factor, weight)) is not None:
-        return total
+    if n > _DOUBLING_STATES:
+        if abs(loop).sum(axis=1).max() >= 1 and spectral_radius(loop) >= 1:
+            return math.inf
+        if (total := _series(loop, factor, weight)) is not None:
+            return total
     check_dense_size(n, "the exact cost of a plant whose disturbances fade this slowly")
     solved = gramians(loop, noise, None)
     return math.inf if solved is None else inner(weight, solved[0])
 
 
-def _equal(first: sparse.csr_array, second: sparse.csr_array) -> bool:
+def _equal(first: Matrix, second: Matrix) -> bool:
     return bool((abs(first - second) - 1e-14 * abs(first)).max() <= 0)
 
 

@@ -15,8 +15,12 @@ MAX_DENSE_STATES = 4_200
 _MAX_DOUBLINGS = 44  # enough for a spectral radius of 1 − 1e-12
 
 
+def is_sparse(matrix: Matrix) -> bool:
+    return not isinstance(matrix, np.ndarray)
+
+
 def dense(matrix: Matrix) -> Floats:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+    return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix)
 
 
 def inner(first: Matrix, second: Matrix) -> float:
@@ -40,7 +44,7 @@ def gramians(loop: Matrix, noise: Matrix | None, weight: Matrix | None) -> list[
     sums = [(term, flip) for term, flip in ((noise, False), (weight, True)) if term is not None]
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(_MAX_DOUBLINGS):
-            if sparse.issparse(loop) and loop.nnz > loop.shape[0] ** 2 / 40:
+            if is_sparse(loop) and loop.nnz > loop.shape[0] ** 2 / 40:
                 loop, sums = loop.toarray(), [(dense(total), flip) for total, flip in sums]
             sums = [
                 (total + (loop.T @ total @ loop if flip else loop @ total @ loop.T), flip)
@@ -58,14 +62,14 @@ def gramians(loop: Matrix, noise: Matrix | None, weight: Matrix | None) -> list[
 def steady_solver(loop: Matrix) -> Callable[..., Floats]:
     """A function that solves (I − F) x = right, or with `transposed`, (I − F)ᵀ x = right."""
     n = loop.shape[0]
-    if not sparse.issparse(loop):
+    if not is_sparse(loop):
         system = np.eye(n) - loop
         return lambda right, transposed=False: np.linalg.solve(
             system.T if transposed else system, right
         )
     from scipy.sparse.linalg import splu  # slow to import, and small plants do without
 
-    factors = splu(sparse.csc_array(sparse.eye_array(n) - loop))
+    factors: Any = splu(sparse.csc_array(sparse.eye_array(n) - loop))
     return lambda right, transposed=False: factors.solve(right, "T" if transposed else "N")
 
 
@@ -85,7 +89,7 @@ def pseudo_inverse(matrix: Floats, diagonal: Floats | None = None) -> Floats:
 
 def spectral_radius(loop: Matrix) -> float:
     """The largest size of an eigenvalue."""
-    if not sparse.issparse(loop):
+    if not is_sparse(loop):
         return float(abs(np.linalg.eigvals(loop)).max())
     from scipy.sparse.csgraph import connected_components
 

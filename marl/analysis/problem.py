@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from marl.analysis.matrices import SMALL_STATES, Matrix, dense
+from marl.analysis.matrices import SMALL_STATES, Matrix, dense, is_sparse
 from plant_adapters.interface import Floats, Ints
 from plant_adapters.linear_model import LinearModel, LinearZone
 
@@ -35,7 +35,7 @@ class Problem:
     def gain(self, entries: Floats) -> Matrix:
         """K (m, n)."""
         shape = self.B.shape[::-1]
-        if sparse.issparse(self.B):
+        if is_sparse(self.B):
             return sparse.csr_array((entries, (self.rows, self.columns)), shape=shape)
         gain = np.zeros(shape)
         np.add.at(gain, (self.rows, self.columns), entries)
@@ -89,7 +89,7 @@ def _summed(size: int, places: Sequence[Ints], blocks: Sequence[Floats]) -> spar
     columns = np.concatenate([np.tile(place, len(place)) for place in places])
     values = np.concatenate([block.ravel() for block in blocks])
     total = sparse.csr_array((values, (rows, columns)), shape=(size, size))
-    return (total + total.T) / 2
+    return sparse.csr_array((total + total.T) / 2)
 
 
 def _flatten(arrays: Sequence[ArrayLike], shapes: Sequence[tuple[int, ...]], name: str) -> Floats:
