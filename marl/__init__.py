@@ -14,16 +14,21 @@ if TYPE_CHECKING:
     from marl.result import Result
     from marl.runner import run
     from marl.scenario import Scenario, builtin_names, load
+    from marl.sim.sweep import sweep
+    from marl.sim.sweep_result import Sweep, read_sweep
 
 _HOMES = {
     "Evaluation": "marl.evaluation",
     "Result": "marl.result",
     "Scenario": "marl.scenario",
+    "Sweep": "marl.sim.sweep_result",
     "builtin_names": "marl.scenario",
     "evaluate": "marl.evaluation",
     "load": "marl.scenario",
     "read_record": "marl.record",
+    "read_sweep": "marl.sim.sweep_result",
     "run": "marl.runner",
+    "sweep": "marl.sim.sweep",
 }
 
 __all__ = [
@@ -32,11 +37,14 @@ __all__ = [
     "Result",
     "RunError",
     "Scenario",
+    "Sweep",
     "builtin_names",
     "evaluate",
     "load",
     "read_record",
+    "read_sweep",
     "run",
+    "sweep",
 ]
 
 

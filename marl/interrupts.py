@@ -2,17 +2,20 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
 
 _SIGNALS = [getattr(signal, s) for s in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, s)]
+# Launchers pass on a Ctrl-C that the terminal has delivered already, and that is no second one.
+_ECHO_S = 2.0
 
 
 class Interrupts:
     """Within this context, Ctrl-C, SIGTERM and SIGHUP are noted and call `on_signal`.
 
-    A second Ctrl-C raises `KeyboardInterrupt`, unless `patient`. Off the main thread, where Python
+    A later Ctrl-C raises `KeyboardInterrupt`, unless `patient`. Off the main thread, where Python
     delivers no signals, this does nothing.
     """
 
@@ -20,6 +23,7 @@ class Interrupts:
         self.received: int | None = None
         self.on_signal: Callable[[], None] = lambda: None
         self._patient = patient
+        self._first_s = 0.0
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -36,7 +40,10 @@ class Interrupts:
             signal.signal(number, handler)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        if self.received == number == signal.SIGINT and not self._patient:
+        if self.received is None:
+            self._first_s = time.monotonic()
+        impatient = not self._patient and time.monotonic() > self._first_s + _ECHO_S
+        if number == signal.SIGINT and impatient:
             raise KeyboardInterrupt
         self.received = number
         self.on_signal()

@@ -73,7 +73,7 @@ def run(
     result, received = perform(Request(scenario, keys, path, resume, overwrite, optimum, progress))
     if received not in (None, signal.SIGINT):
         signal.raise_signal(received)  # the plant is released, and the caller's handler is back
-    if result.status == "interrupted":
+    if received is not None:
         warnings.warn(f"the run was interrupted after {result.steps:,} steps", stacklevel=2)
     return result
 
@@ -185,4 +185,7 @@ def _learn(
             session.advance(request.points, interrupts, progress)
         # Before anything that could be slow or fail: releasing a plant, the optimum, evaluation.
         result = measured_result(scenario, session)
-    return completed(result, scenario, session), interrupts.received
+    try:
+        return completed(result, scenario, session), interrupts.received
+    except KeyboardInterrupt:
+        return result, signal.SIGINT

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from plant_adapters.interface import Floats
 
+MAX_SIDE = 2_000_000
 LARGEST = 1e50  # so that costs, which multiply three such numbers, stay finite
 
 
@@ -42,6 +43,8 @@ def vector(key: str, value: Any, size: int, each: str, *, infinite: bool = False
 def matrix(key: str, value: Any) -> sparse.csr_array:
     """A matrix of any shape. A flat list is a column."""
     if _is_sparse(value) and value.ndim == 2:
+        if max(value.shape) > MAX_SIDE:
+            raise ValueError(f"{key}: is {_shape(value)}, and the limit is {MAX_SIDE:,} a side")
         found: sparse.csr_array = sparse.csr_array(value, copy=True)
         found.data = numbers(key, found.data)
         found.eliminate_zeros()

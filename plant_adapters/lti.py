@@ -14,6 +14,8 @@ from plant_adapters.interface import Bools, Ints, ZoneSpec
 from plant_adapters.linear import LinearPlant
 from plant_adapters.linear_model import LinearModel, LinearZone
 
+MAX_ENTRIES = 20_000_000
+
 
 @dataclass(frozen=True)
 class LtiAgent:
@@ -101,7 +103,7 @@ def _shares(
         raise ValueError("agent: the plant needs at least one")
     _indices("policy.feedforward", feedforward, n, "state")
     owners: dict[int, int] = {}
-    zones = []
+    zones, entries = [], 0
     for a, agent in enumerate(agents):
         key = f"agent[{a}]"
         signals = [state for state in feedforward if state not in agent.observes]
@@ -119,6 +121,11 @@ def _shares(
         inputs = agent.controls if agent.cost_inputs is None else agent.cost_inputs
         cost_states = _indices(f"{key}.cost_states", states, n, "state")
         cost_inputs = _indices(f"{key}.cost_inputs", inputs, m, "input")
+        entries += len(states) ** 2 + len(inputs) ** 2 + len(observes) * len(controls)
+        if entries > MAX_ENTRIES:
+            raise ValueError(
+                f"{key}: takes the agents' Q, R and gains past the limit of {MAX_ENTRIES:,} entries"
+            )
         Q = arrays.weight(f"{key}.Q", agent.Q, len(states), "cost state")
         R = arrays.weight(f"{key}.R", agent.R, len(inputs), "cost input")
         zones.append(LinearZone(observes, controls, cost_states, cost_inputs, Q, R))

@@ -16,6 +16,8 @@ from plant_adapters.tables import Row, is_comment, read_rows
 
 MAX_BYTES = 2**30  # of one file's arrays, once unpacked
 
+# A header that promises a vast array gives a MemoryError.
+_DAMAGE = (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
 _NUMERIC = re.compile(r"[-+−]?([.,]?\d[-+\d.,eE\s'’]*|nan|inf)$", re.IGNORECASE)
 
 
@@ -57,7 +59,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
         return reader(path)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise ValueError(f"cannot read {path}: {error}") from error
 
 

@@ -48,10 +48,10 @@ def run(
     )
     with suppress(OSError):  # after a hang-up there is no terminal to tell
         print(result.summary(), flush=True)
-        if result.status == "interrupted":
+        if received is not None:
             folder = shlex.quote(str(result.out))
             print(f"Go on with: marl run --resume --out {folder}", file=sys.stderr)
-    if received and result.status == "interrupted":
+    if received is not None:
         raise typer.Exit(128 + received)
 
 

@@ -105,6 +105,15 @@ def test_a_continuous_model_is_discretised_exactly(dt_s):
     assert noise == pytest.approx(steady - step @ steady @ step.T)
 
 
+def test_sizes_past_the_limits_are_refused_before_they_are_allocated():
+    vast = sparse.coo_array((10**10, 10**10))
+    with pytest.raises(ValueError, match=r"A: .* the limit is 2,000,000"):
+        lti_plant(vast, B, scalar_agents(1))
+    identity = sparse.eye_array(100_000)
+    with pytest.raises(ValueError, match=r"agent\[0\]: .* past the limit"):
+        lti_plant(identity, identity, [LtiAgent(range(100_000), [0], 1, 1)])
+
+
 def test_a_large_continuous_model_stays_sparse():
     def chain(n):
         a = sparse.diags_array([0.5, -1.2, 0.4], offsets=[-1, 0, 1], shape=(n, n))

@@ -239,6 +239,7 @@ def test_ctrl_c_returns_what_was_learned():
     def interrupt(step, plant):
         if step == 55:
             signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)  # as a launcher echoes it
 
     handler = signal.getsignal(signal.SIGINT)
     with pytest.warns(UserWarning, match="interrupted"):
@@ -246,6 +247,17 @@ def test_ctrl_c_returns_what_was_learned():
     assert result.status == marl.read_record("o").diary.status == "interrupted"
     assert np.array_equal(result.biases, run_tanks(Tanks(), result.steps).biases)
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ctrl_c_while_waiting_for_the_optimum_returns_the_policy(monkeypatch):
+    expected = run().gains
+    monkeypatch.setattr(
+        analysis, "best_decentralised", lambda *_: signal.default_int_handler(2, None)
+    )
+    with pytest.warns(UserWarning, match="interrupted"):
+        result = run()
+    assert result.optimum is None
+    assert np.array_equal(result.gains, expected)
 
 
 def test_what_is_slow_is_computed_only_on_request(monkeypatch):

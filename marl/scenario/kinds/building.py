@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from plant_adapters.building import Rooms
     from plant_adapters.linear import LinearPlant
 
+_MAX_CHANGED_ZONES = 20_000_000
+
 Count = Annotated[int, Field(ge=1, le=MAX_AGENTS)]
 
 
@@ -130,6 +132,8 @@ class Building(RoomKeys):
         levels = {change.step: change.outdoor_c for change in self.change}
         if len(levels) < len(self.change):
             raise ValueError("change: two changes fall on the same step")
+        if len(levels) * self.count() > _MAX_CHANGED_ZONES:
+            raise ValueError(f"change: changes times zones is limited to {_MAX_CHANGED_ZONES:,}")
         low, high = arrays.limits(
             "low_kw", self.low_kw, "high_kw", self.high_kw, self.count(), "zone"
         )
