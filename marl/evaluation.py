@@ -78,7 +78,10 @@ def table(figures: Mapping[str, Any]) -> list[str]:
     for key, label in _LABELS.items():
         if key in figures:
             before, after = figures[f"baseline_{key}"], figures[key]
-            change = f"{(after - before) / abs(before):+.1%}" if before else ""
+            # From next to nothing, a change in per cent says nothing.
+            change = (
+                f"{(after - before) / abs(before):+.1%}" if abs(after) < 10 * abs(before) else ""
+            )
             lines.append(f"  {label:16}{before:12,.5g}{after:12,.5g}{change:>10}".rstrip())
     return lines
 

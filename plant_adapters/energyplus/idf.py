@@ -104,13 +104,11 @@ class Idf:
                 subprocess.run([program], cwd=folder, capture_output=True, check=True, timeout=120)
             except (OSError, subprocess.SubprocessError) as error:
                 raise ValueError(f"{self.path}: cannot expand its templates: {error}") from error
-            # It always complains that it has no Energy+.idd to check ranges against.
-            lines = read_text(folder / "expandedidf.err").splitlines()
-            problems = [
-                line for line in lines if line.strip() and "energy+.idd" not in line.lower()
-            ]
-            if problems and not (folder / "expanded.idf").exists():
-                raise ValueError(f"{self.path}: {problems[0]}")
+            report = folder / "expandedidf.err"
+            for line in read_text(report).splitlines() if report.exists() else ():
+                # It always complains that it has no Energy+.idd to check ranges against.
+                if line.strip() and not re.search(r"(?i)energy\+\.idd|warning", line):
+                    raise ValueError(f"{self.path}: {line.strip()}")
             return read_text(folder / "expanded.idf")
 
 

@@ -21,6 +21,7 @@ Actuator = tuple[str, str, str]  # its component type, control type and key
 _WORKER = Path(__file__).with_name("worker.py")
 _PROBLEM = re.compile(r"\*\* +(?:Severe|Fatal) +\*\*(.*(?:\n *\*\* +~~~ +\*\*.*){0,2})")
 _PROBLEMS_SHOWN = 3
+_VERSION = re.compile(r"(?i)\bversion[,\s]+(\d+\.\d+)")
 
 
 class Wiring(NamedTuple):
@@ -95,9 +96,13 @@ class Simulation:
 
     def _failure(self) -> PlantError:
         status = self._process.wait()
-        problems = _PROBLEM.findall(self._output("eplusout.err"))[:_PROBLEMS_SHOWN]
+        log = self._output("eplusout.err")
+        problems = _PROBLEM.findall(log)[:_PROBLEMS_SHOWN]
         causes = [" ".join(re.sub(r"\*\* +~~~ +\*\*", "", text).split()) for text in problems]
-        causes += self._output("console.txt").strip().splitlines()[-1:]
+        causes = causes or self._output("console.txt").strip().splitlines()[-1:]
+        ours, theirs = _VERSION.search(log), _VERSION.search(self._output("in.idf"))
+        if ours and theirs and ours[1] != theirs[1]:
+            causes.append(f"the model is for version {theirs[1]}, so convert it to {ours[1]}")
         self.close()
         cause = "; ".join(causes) or f"it ended with status {status} before the run period was over"
         return PlantError(f"EnergyPlus failed on {self._source}: {cause}")

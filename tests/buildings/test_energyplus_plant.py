@@ -148,10 +148,17 @@ def test_a_model_of_ones_own_with_templates_a_schedule_file_and_no_people(tmp_pa
 
 def test_an_error_in_the_model_is_passed_on(tmp_path):
     text = Path(dataset.ref_models["small_office"]).read_text("cp1252")
-    (tmp_path / "typo.idf").write_text(text + "Materal, Brick;")
+    (tmp_path / "typo.idf").write_text(text.replace(",25.2;", ",9.4;") + "Materal, Brick;")
     with office(model=str(tmp_path / "typo.idf")) as plant, pytest.raises(PlantError) as failure:
         plant.start(0)
     assert "typo.idf" in str(failure.value) and "Materal" in str(failure.value)
+    assert "the model is for version 9.4" in str(failure.value)
+
+
+def test_a_template_that_cannot_be_expanded_is_refused(tmp_path):
+    (tmp_path / "shed.idf").write_text(SHED + "HVACTemplate:Zone:VAV, Shed, Nothing, Stat;")
+    with pytest.raises(marl.InputError, match=r"plant\.model: .*shed\.idf: .*HVACTemplate"):
+        office(model=str(tmp_path / "shed.idf"))
 
 
 def test_a_crash_is_an_error_and_leaves_no_files():
