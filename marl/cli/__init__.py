@@ -12,6 +12,7 @@ from marl.errors import InputError, RunError
 # One function per command, in the order that help lists them.
 COMMANDS = {
     "run": "marl.cli.run:run",
+    "sweep": "marl.cli.sweep:sweep",
     "evaluate": "marl.cli.evaluate:evaluate",
     "init": "marl.cli.scenario:init",
     "schema": "marl.cli.scenario:schema",

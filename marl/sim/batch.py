@@ -14,8 +14,7 @@ from marl.core.learner import Learner
 from marl.core.team import Block
 from marl.errors import InputError, RunError
 from marl.job import Job, Snapshot
-from marl.runtime.checkpoint import arrays_in
-from marl.runtime.checkpoint import Arrays, nested, section
+from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
 from marl.sim import linear_step
 from marl.sim.compiler import borrow, compiled, short_axes
 from marl.sim.linear_step import Linear

@@ -10,6 +10,7 @@ from marl.core.kernel import kernel
 from marl.core.policy import limited
 from marl.core.team import Block, padded
 from plant_adapters.interface import Floats, Readings
+from plant_adapters.linear import cost_form
 from plant_adapters.linear_model import LinearModel
 
 # Unsigned, which spares numba a test for a negative index on every use.
@@ -49,10 +50,7 @@ class Linear(NamedTuple):
 def flatten(model: LinearModel, reset_steps: int) -> Linear:
     """`model` as arrays, standing at its initial state."""
     (n_states, n_inputs), zones = model.B.shape, model.zones
-    parts = [part for z in zones for part in (z.cost_states, n_states + z.cost_inputs)]
-    places = np.concatenate(parts)
-    owner = np.repeat(np.arange(len(parts)) // 2, [len(part) for part in parts])
-    weights = sparse.block_diag([w for z in zones for w in (z.Q, z.R)], format="coo")
+    places, owner, weights = cost_form(model)
     squares = sparse.coo_array(
         (weights.diagonal(), (owner, places)), shape=(len(zones), n_states + n_inputs)
     )

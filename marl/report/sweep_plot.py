@@ -1,0 +1,76 @@
+"""A sweep's medians, with bands between the quartiles."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from marl.sim.sweep_result import Band, Sweep, label
+
+_MOST_IN_LEGEND = 12
+_LOG_RATIO = 30  # of the largest to the smallest value, from which an axis is logarithmic
+_MARKERS = "osD^v"
+
+
+def plot_sweep(sweep: Sweep, metric: str = "cost_after") -> Figure:
+    """`metric` against the first varied key, with a line for each combination of the others.
+
+    A cross on the top edge marks a cell in which runs failed.
+    """
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    axes = figure.add_subplot()
+    along, *others = sweep.keys or [""]
+    bands = sweep.bands(metric)
+    places = _lay_out(axes, [band.values.get(along, "all runs") for band in bands])
+    series: dict[str, list[tuple[float, Band]]] = defaultdict(list)
+    for place, band in zip(places, bands, strict=True):
+        series[", ".join(label(band.values[key]) for key in others)].append((place, band))
+    lines = [_draw(axes, number, points) for number, points in enumerate(series.values())]
+
+    shown = [x for band in bands for x in (band.low, band.high) if np.isfinite(x)]
+    if _spans_decades(shown):
+        axes.set_yscale("log")
+    axes.set_xlabel(along, parse_math=False)
+    axes.set_ylabel(metric, parse_math=False)
+    title = f"{sweep.plan.scenario}: median and quartiles of {len(sweep.plan.seeds):,} seeds"
+    failures = "; × marks failed runs" * any(band.failed for band in bands)
+    axes.set_title(title + failures, loc="left", fontsize="medium", parse_math=False, pad=10)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    if others and len(lines) <= _MOST_IN_LEGEND:
+        legend = axes.legend(lines, list(series), title=", ".join(others), frameon=False)
+        for text in (legend.get_title(), *legend.get_texts()):
+            text.set_parse_math(False)
+    return figure
+
+
+def _lay_out(axes: Axes, values: list[object]) -> list[float]:
+    """Where each value stands on the horizontal axis: at its number, or else in turn."""
+    numbers = [x for x in values if isinstance(x, int | float) and not isinstance(x, bool)]
+    if len(numbers) == len(values):
+        if _spans_decades(numbers):
+            axes.set_xscale("log")
+        return numbers
+    names = {name: place for place, name in enumerate(dict.fromkeys(map(label, values)))}
+    axes.set_xticks(list(names.values()), [f"{name:.30}" for name in names], parse_math=False)
+    return [names[label(value)] for value in values]
+
+
+def _spans_decades(numbers: list[float]) -> bool:
+    return bool(numbers) and min(numbers) > 0 and max(numbers) >= _LOG_RATIO * min(numbers)
+
+
+def _draw(axes: Axes, number: int, points: list[tuple[float, Band]]) -> Line2D:
+    points = sorted(points, key=lambda point: point[0])
+    x = np.array([place for place, _ in points])
+    low, median, high = np.ma.masked_invalid([(b.low, b.median, b.high) for _, b in points]).T
+    (line,) = axes.plot(x, median, marker=_MARKERS[number % len(_MARKERS)], markersize=4)
+    colour = line.get_color()
+    axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+    axes.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1)
+    failed = x[[band.failed > 0 for _, band in points]]
+    edge = axes.get_xaxis_transform()
+    axes.plot(failed, np.ones(len(failed)), "x", color=colour, transform=edge, clip_on=False)
+    return line

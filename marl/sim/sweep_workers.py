@@ -1,0 +1,127 @@
+"""Where a sweep's runs take place: here, in local processes, or on a Dask cluster."""
+
+import pickle
+import signal
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, as_completed
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from marl.errors import InputError, RunError
+from marl.result import Result
+from marl.runner import Request, perform
+
+_CONNECT_S = 10
+_IDLE_S = 10  # after which a worker leaves, so that none outlives a killed sweep for long
+_POINTS = 10  # of a run's history: enough for its first and last tenth
+# Runs fill the cores already, and threads inside each would only compete.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Task(NamedTuple):
+    """One run. Each unpickles its own scenario, so that no two share a user's plant object."""
+
+    scenario: bytes
+    values: dict[str, Any]
+    digest: str
+    seed: int
+
+
+# By digest, for the cell that this process ran last: its seeds all have the same one.
+_optimum: dict[str, float | None] = {}
+
+
+def run_task(task: Task) -> dict[str, Any] | None:
+    """The run's columns, or None if a signal cut it short."""
+    known = _optimum.copy()
+    request = Request(
+        pickle.loads(task.scenario),
+        {**task.values, "run.seed": task.seed},
+        out=None,
+        resume=False,
+        overwrite=False,
+        optimum=False if task.digest in known else None,
+        progress=False,
+        points=_POINTS,
+    )
+    try:
+        result, received = perform(request)
+    except RunError as error:
+        return {"status": "failed", "error": str(error)}
+    if received:
+        return None
+    if task.digest in known:
+        return _columns(replace(result, optimum=known[task.digest]))
+    _optimum.clear()
+    _optimum[task.digest] = result.optimum
+    return _columns(result)
+
+
+def _columns(result: Result) -> dict[str, Any]:
+    names = ("status", "steps", "cost_basis", "cost_before", "cost_after", "optimum", "gap")
+    columns = {name: getattr(result, name) for name in (*names, "running_cost", "messages_lost")}
+    held_out = {
+        f"held_out_{name}": value
+        for name, value in (result.evaluation or {}).items()
+        if isinstance(value, float)
+    }
+    return {**columns, **result.counters, **result.figures, **held_out}
+
+
+def outcomes(
+    tasks: Sequence[Task], workers: int | None, scheduler: str | None
+) -> Generator[tuple[Task, dict[str, Any] | None], None, None]:
+    """Each task with what `run_task` gave, as they end. Closing this stops the rest."""
+    import loky
+
+    workers = min(workers or loky.cpu_count(), len(tasks))
+    if not tasks or (scheduler is None and workers == 1):
+        yield from zip(tasks, map(run_task, tasks), strict=True)
+        return
+    with _local(workers) if scheduler is None else _cluster(scheduler) as executor:
+        futures = {executor.submit(run_task, task): task for task in tasks}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+
+
+@contextmanager
+def _local(workers: int) -> Iterator[Executor]:
+    """Unlike the standard pool, loky's works from a notebook or a script with no main guard."""
+    import loky
+
+    executor = loky.ProcessPoolExecutor(
+        workers,
+        timeout=_IDLE_S,
+        env=_ONE_THREAD,
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for the sweep to handle
+    )
+    try:
+        yield executor
+    except loky.BrokenProcessPool as error:
+        raise RunError("a worker process died, perhaps out of memory; try fewer") from error
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise InputError(
+            '--scheduler needs Dask: install marl-lqr with the extra "dask"'
+        ) from error
+    try:
+        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler {address}: cannot connect: {error}") from error
+    with client:
+        if not client.nthreads():
+            print(f"{address}: waiting for a worker to join", file=sys.stderr)
+        try:
+            yield client.get_executor(pure=False)
+        except (KilledWorker, CancelledError) as error:
+            raise RunError(f"{address}: the cluster lost a run: {error}") from error
