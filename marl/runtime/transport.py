@@ -5,6 +5,7 @@ blocks: what a peer cannot take is dropped.
 """
 
 import asyncio
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Self
@@ -47,6 +48,8 @@ class Peer(NamedTuple):
 
 def reserve_descriptors(count: int) -> None:
     """Raise the process's limit on open files to fit `count` more, or raise `RunError`."""
+    if sys.platform == "win32":
+        return
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -118,7 +118,7 @@ class StageEngine:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._loop = asyncio.new_event_loop()
+        self._loop = asyncio.SelectorEventLoop()  # Windows' default loop has no add_reader
         self._thread = threading.Thread(target=self._loop.run_forever, name="actors", daemon=True)
         self._thread.start()
         atexit.register(self.close)

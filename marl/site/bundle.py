@@ -12,6 +12,7 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -171,12 +172,15 @@ class Bundle:
         tables = self.scenario.resolved()
         plant = {k: v for k, v in tables["plant"].items() if k not in self.site.local_keys}
         return _digest(
-            self.learning_id, plant, [tables.get(k) for k in ("agent", "zone", "policy")]
+            version("marl-lqr"),
+            self.learning_id,
+            plant,
+            [tables.get(k) for k in ("agent", "zone", "policy")],
         )
 
 
-def read_toml(path: Path, version: int) -> dict[str, Any]:
-    """A TOML file of a format up to `version`, or `InputError`."""
+def read_toml(path: Path, newest: int) -> dict[str, Any]:
+    """A TOML file of a format up to `newest`, or `InputError`."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"larger than the limit of {_MAX_BYTES // 2**20} MB")
@@ -185,9 +189,9 @@ def read_toml(path: Path, version: int) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML in UTF-8: {error}") from error
-    found = content.get("version", version)
-    if isinstance(found, int) and found > version:
-        raise InputError(f"{path}: format {found} is newer than this marl-lqr reads ({version})")
+    found = content.get("version", newest)
+    if isinstance(found, int) and found > newest:
+        raise InputError(f"{path}: format {found} is newer than this marl-lqr reads ({newest})")
     return content
 
 

@@ -11,7 +11,7 @@ SILENT_TICKS = 10  # without a usable message, after which a link is down
 RECENT_TICKS = 100  # the memory of running means
 _COMPLAINTS = {
     "silent": "has gone silent",
-    "mismatch": "has another configuration, so we do not learn together; bundle both hosts again",
+    "mismatch": "has another configuration or release of marl-lqr, so we do not learn together",
     "version": "speaks another version of the protocol; install the same marl-lqr on both hosts",
     "skewed": "has a clock {skew_s:+.3g} s from ours, or a link as slow; check NTP on both hosts",
 }

@@ -14,6 +14,7 @@ from marl.errors import InputError
 from marl.runtime import checkpoint
 from marl.runtime.agent import Agent, Turn
 from marl.runtime.checkpoint import Arrays
+from marl.runtime.clock import finite
 from marl.runtime.inbox import Inbox
 from marl.scenario.start import with_policy
 from marl.site.bundle import Bundle
@@ -62,6 +63,7 @@ class Member(Agent):
         self.status = "starting"
         self.trouble: dict[str, str] = {}  # by cause
         self._observation = np.full(len(self.zone.observations), np.nan)
+        self._last_sound = self.policy()
         self._mode = Mode.LEARNING
         self._held = 0  # steps in a row for which the clock has been behind the learner
 
@@ -96,7 +98,7 @@ class Member(Agent):
             recent = books.recent_cost or 0.0
             books.recent_cost = recent + (cost - recent) / min(books.valid_steps, RECENT_TICKS)
         self._observation = readings.observation[0].copy()
-        gain, bias = self.policy()
+        gain, bias = self._sound_policy()
         self.records.history.append(
             {
                 "tick": turn.tick,
@@ -171,6 +173,19 @@ class Member(Agent):
         else:
             self.books = Books(**saved.meta["books"])
             self.records.event("info", "resumed", f"resumed after {self.books.steps} steps")
+        self._last_sound = self.policy()
+
+    def _sound_policy(self) -> tuple[Floats, Floats]:
+        """The policy. A learner that has lost it to NaN restarts before a checkpoint can see it."""
+        policy = self.policy()
+        if finite(*policy):
+            self._last_sound = policy
+        else:
+            self._start_from(self._as_result(self._last_sound))
+            self.records.event(
+                "error", "restarted", "the learner diverged: back to its last policy"
+            )
+        return self._last_sound
 
     def _status_for(self, turn: Turn) -> str:
         if self._mode is not Mode.LEARNING:
@@ -199,9 +214,9 @@ class Member(Agent):
         apply_policy(self.block, gain[None], bias[None], turn.readings.observation, self._inputs)
         return self._inputs[0, :]
 
-    def _as_result(self) -> dict[str, Any]:
-        """The policy, as an agent of a `result.json`."""
-        gain, bias = self.policy()
+    def _as_result(self, policy: tuple[Floats, Floats] | None = None) -> dict[str, Any]:
+        """The current policy, or another, as an agent of a `result.json`."""
+        gain, bias = policy or self.policy()
         return {
             "name": self.zone.name,
             "observations": list(self.zone.observations),

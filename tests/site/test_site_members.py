@@ -1,14 +1,19 @@
 """A site's agents, ticked by hand: no sockets and no real clock."""
 
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
-from site_helpers import live_site
+from site_helpers import live_site, loopback_hosts
 
+from marl import analysis, wiring
 from marl.errors import InputError
 from marl.runtime import checkpoint
 from marl.runtime.agent import Turn
+from marl.scenario import load
+from marl.site.bundle import Bundle
+from marl.site.bundling import write_bundles
 from marl.site.health import SILENT_TICKS
 from marl.site.member import HOLD_STEPS, Member
 from marl.site.records import BoundedLog, Records
@@ -19,13 +24,12 @@ DT_S = 300.0
 
 
 class Line:
-    """Three members in a line, each with a clock that is `offset` ticks from the true one."""
+    """Members, by default in a line, each with a clock that is `offset` ticks from the true one."""
 
-    def __init__(self, folder):
-        self.folder, self.now = folder, 1000
-        self.read = live_site(folder, dt_s=DT_S)
-        self.members = [self.start(index) for index in range(3)]
-        self.offset, self.gone, self.inputs = [0, 0, 0], set(), [None] * 3
+    def __init__(self, folder, read, n=3):
+        self.folder, self.read, self.now = folder, read, 100_000
+        self.members = [self.start(index) for index in range(n)]
+        self.offset, self.gone, self.inputs = [0] * n, set(), [None] * n
 
     def start(self, index):
         bundle = self.read(f"h{index}")
@@ -44,6 +48,13 @@ class Line:
         heat = np.zeros((1, 1)) if self.inputs[index] is None else np.array([[self.inputs[index]]])
         return Readings(np.ones((1, 1)), (1 + heat[0]) ** 2, heat, np.ones(1, bool))
 
+    def step_plant(self):
+        pass
+
+    def close(self):
+        for member in self.members:
+            member.records.close()
+
     def run(self, steps):
         for _ in range(steps):
             here = [member for member in self.members if member.index not in self.gone]
@@ -54,6 +65,7 @@ class Line:
                 member.send = lambda data, member=member, sent=sent: sent.update({member: data})
                 inputs = member.begin(turns[member.index])
                 self.inputs[member.index] = None if inputs is None else float(inputs[0])
+            self.step_plant()
             for member in here:
                 turn = turns[member.index]
                 for sender, data in sent.items():
@@ -75,15 +87,35 @@ class Line:
         return [json.loads(line)["event"] for line in lines]
 
 
+class FourZones(Line):
+    """The talk's building under the default method. A zone with no agent keeps its last input."""
+
+    def __init__(self, folder):
+        write_bundles(load("four-zone"), loopback_hosts(folder, 4), folder / "site")
+        super().__init__(folder, lambda holder: Bundle.read(folder / "site" / holder), 4)
+        self.plant = wiring.build_plant(load("four-zone"))
+        self.latest = self.plant.start(0)
+
+    def readings(self, index):
+        return Readings._make(rows[index : index + 1].copy() for rows in self.latest)
+
+    def step_plant(self):
+        self.latest = self.plant.step(np.array([[heat or 0.0] for heat in self.inputs]))
+
+    def cost(self):
+        return analysis.cost(
+            self.plant.model, *zip(*(m.policy() for m in self.members), strict=True)
+        )
+
+
 @pytest.fixture
 def line(tmp_path):
-    line = Line(tmp_path)
+    line = Line(tmp_path, live_site(tmp_path, dt_s=DT_S))
     line.run(40)
     assert line.states() == ["learning"] * 3
     assert all(line.policy(index) for index in range(3))
     yield line
-    for member in line.members:
-        member.records.close()
+    line.close()
 
 
 def test_a_zone_that_is_cut_off_keeps_its_policy_while_the_others_go_on(line):
@@ -98,6 +130,38 @@ def test_a_zone_that_is_cut_off_keeps_its_policy_while_the_others_go_on(line):
     assert line.states()[:2] == ["learning"] * 2
     assert line.policy(0) != kept
     assert line.events(0) == ["link_up", "link_silent", "link_up"]
+
+
+def test_the_default_method_learns_beside_a_peer_that_is_gone_for_good(tmp_path):
+    with closing(FourZones(tmp_path)) as site:
+        start = site.cost()
+        site.run(15)
+        site.gone = {3}
+        site.run(600)
+        assert site.states()[:3] == ["learning"] * 3
+        assert site.cost() < start / 2
+        assert np.abs(site.latest.observation[:3] - 22).max() < 5
+
+
+def test_the_default_method_bears_an_agent_that_comes_back_from_the_past(tmp_path):
+    with closing(FourZones(tmp_path)) as site:
+        for _ in range(4):
+            site.run(70)
+            checkpoint.write(site.members[1].records.checkpoint, *site.members[1].checkpoint())
+            site.run(50)
+            site.members[1].records.close()
+            site.members[1] = site.start(1)
+        site.run(900)
+        assert site.cost() < 1.05 * analysis.best_decentralised(site.plant.model).cost
+
+
+def test_a_learner_that_diverges_goes_back_to_its_last_policy(line):
+    kept = line.policy(0)
+    line.members[0].state.policy[:] = np.nan
+    line.run(1)
+    assert line.policy(0) == kept
+    line.run(30)
+    assert np.isfinite(line.policy(0)) and line.policy(0) != kept
 
 
 def test_orders_spread_from_one_agent_and_outlast_a_restart(line):
