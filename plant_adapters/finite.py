@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plant_adapters.interface import Floats, Ints, Readings, ZoneSpec
+from plant_adapters.noise import chunk_steps, noise_generator
 
 _SAMPLED_AGENTS = 1_000  # over all the copies that `sampled_reward` runs side by side
 
@@ -20,7 +21,7 @@ def finite_zone(name: str, states: int, actions: int) -> ZoneSpec:
 
 
 def cumulative(tables: Sequence[Floats]) -> Floats:
-    """The rows of all `tables` of probabilities, one under another, in the form `draw` takes."""
+    """The rows of all `tables` of probabilities, one under another, in the form for `outcomes`."""
     sums = np.full((sum(map(len, tables)), max(table.shape[1] for table in tables)), np.inf)
     first = 0
     for table in tables:
@@ -29,10 +30,10 @@ def cumulative(tables: Sequence[Floats]) -> Floats:
     return sums
 
 
-def draw(sums: Floats, rows: Ints, generator: np.random.Generator) -> Ints:
-    """One outcome from each of these rows of `sums`."""
-    outcomes: Ints = (sums[rows] <= generator.random(rows.shape)[..., None]).sum(axis=-1)
-    return outcomes
+def outcomes(sums: Floats, draws: Floats) -> Ints:
+    """The outcome that each uniform draw picks from its row of `sums`."""
+    picked: Ints = (sums <= draws[..., None]).sum(axis=-1)
+    return picked
 
 
 class FinitePlant:
@@ -47,11 +48,11 @@ class FinitePlant:
         self.n_states = np.array([len(zone.observations) for zone in zones])
         self.n_actions = np.array([int(zone.high[0]) + 1 for zone in zones])
         self._states, self._seed, self._steps = initial, 0, 0
+        self._chunk, self._draws = -1, np.empty(0)
+        self._one_hot = np.eye(self.n_states.max())
 
-    def move(
-        self, states: Ints, actions: Ints, generator: np.random.Generator
-    ) -> tuple[Ints, Floats]:
-        """Next states and rewards of R independent copies of the plant. All four are (R, N)."""
+    def move(self, states: Ints, actions: Ints, draws: Floats) -> tuple[Ints, Floats]:
+        """Next states and rewards (R, N) of R copies of the plant, by uniform `draws` (2, R, N)."""
         raise NotImplementedError
 
     def uniform_policy(self) -> list[Floats]:
@@ -66,19 +67,24 @@ class FinitePlant:
         states = np.tile(self.initial, (max(1, _SAMPLED_AGENTS // len(self.zones)), 1))
         means = np.zeros(steps)
         for step in range(steps):
-            actions = draw(sums, first_rows + states, generator)
-            states, rewards = self.move(states, actions, generator)
+            draws = generator.random((3, *states.shape))
+            actions = outcomes(sums[first_rows + states], draws[2])
+            states, rewards = self.move(states, actions, draws[:2])
             means[step] = rewards.mean()
         return float(means[steps // 5 :].mean())
 
     def start(self, seed: int) -> Readings:
-        self._states, self._seed, self._steps = self.initial, seed, 0
+        self._states, self._seed, self._steps, self._chunk = self.initial, seed, 0, -1
         return self._unstepped()
 
     def step(self, inputs: Floats) -> Readings:
-        actions = np.clip(np.rint(np.nan_to_num(inputs.T)), 0, self.n_actions - 1)
-        generator = np.random.default_rng([self._steps, self._seed])
-        states, rewards = self.move(self._states[None], actions.astype(np.int64), generator)
+        actions = np.minimum(np.fmax(np.rint(inputs.T), 0), self.n_actions - 1)
+        steps = chunk_steps(2 * len(inputs))
+        chunk, row = divmod(self._steps, steps)
+        if chunk != self._chunk:
+            self._draws = noise_generator(self._seed, chunk).random((steps, 2, 1, len(inputs)))
+            self._chunk = chunk
+        states, rewards = self.move(self._states[None], actions.astype(np.int64), self._draws[row])
         self._states, self._steps = states[0], self._steps + 1
         return Readings(self._observed(), -rewards[0], actions.T, np.ones(len(inputs), np.bool_))
 
@@ -96,4 +102,4 @@ class FinitePlant:
         return Readings.blank(self.zones)._replace(observation=self._observed())
 
     def _observed(self) -> Floats:
-        return np.asarray(self._states[:, None] == np.arange(self.n_states.max()), np.float64)
+        return self._one_hot[self._states]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from plant_adapters.finite import FinitePlant, cumulative, draw, finite_zone
+from plant_adapters.finite import FinitePlant, cumulative, finite_zone, outcomes
 from plant_adapters.interface import Floats, Ints
 
 MAX_ENTRIES = 50_000_000  # of all transition tables, padded to the agent with the most states
@@ -47,12 +47,10 @@ class NetworkedMdp(FinitePlant):
     def joint_states(self) -> int:
         return math.prod(self.n_states.tolist())
 
-    def move(
-        self, states: Ints, actions: Ints, generator: np.random.Generator
-    ) -> tuple[Ints, Floats]:
+    def move(self, states: Ints, actions: Ints, draws: Floats) -> tuple[Ints, Floats]:
         rows = self._first_rows + (self._strides @ states.T).T + actions
         rewards = self._rewards[self._first_rewards + states * self.n_actions + actions]
-        return draw(self._sums, rows, generator), rewards
+        return outcomes(self._sums[rows], draws[0]), rewards
 
     def exact_reward(self, policy: Sequence[Floats]) -> float:
         """The long-run mean reward per agent. It takes time cubic in `joint_states`."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plant_adapters.interface import Floats, PlantError, Readings, ZoneSpec
+from plant_adapters.noise import noise_generator
 
 _FARTHEST = 1e15  # input scales from zero, beyond which an input has run away
 
@@ -60,7 +61,7 @@ class ObjectivePlant:
         applied[self._filled] = x
         cost, n = self.costs(x), len(applied)
         if np.any(self._noise):
-            draws = np.random.default_rng([self._steps, self._seed]).standard_normal(n)
+            draws = noise_generator(self._seed, self._steps).standard_normal(n)
             cost = cost + self._noise * draws
         self._steps += 1
         return Readings(np.zeros((n, 0)), cost, applied, np.ones(n, np.bool_))

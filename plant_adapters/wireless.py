@@ -41,20 +41,18 @@ class WirelessGrid(FinitePlant):
         for user, points in enumerate(self._points):
             self._targets[user, 1 : 1 + len(points)] = points
 
-    def move(
-        self, states: Ints, actions: Ints, generator: np.random.Generator
-    ) -> tuple[Ints, Floats]:
+    def move(self, states: Ints, actions: Ints, draws: Floats) -> tuple[Ints, Floats]:
         copies, n = states.shape
         targets = np.where(states > 0, self._targets[np.arange(n), actions], self._nowhere)
         channels = targets + len(self._success) * np.arange(copies)[:, None]
         alone = np.bincount(channels.ravel())[channels] == 1
-        taken, arrived = generator.random((2, copies, n))
+        taken, arrived = draws
         delivered = alone & (taken < self._success[targets])
         left = np.where(delivered, states & (states - 1), states)
         return (left >> 1) + self._newest * (arrived < self._arrival), delivered.astype(np.float64)
 
     def aloha_policy(self, send: float, greed: float = 1.0) -> list[Floats]:
-        """Send with probability `send`, to a point drawn in proportion to its success ** `greed`."""
+        """Send with probability `send`, to a point drawn with weight success ** `greed`."""
         policy = []
         for points, states in zip(self._points, self.n_states, strict=True):
             weights = self._success[points] ** greed + np.finfo(np.float64).tiny

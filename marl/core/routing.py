@@ -16,6 +16,7 @@ import numpy as np
 
 from marl.core.kernel import kernel
 from marl.core.team import Block, Team
+from marl.core.vectors import copy
 from plant_adapters.interface import Bools, Floats, Ints
 
 PATIENCE = 32  # at 70% loss, a silence this long has one chance in 90,000
@@ -64,7 +65,7 @@ def new_routes(block: Block, starts: Ints) -> Routes:
 def write_shares(block: Block, routes: Routes, a: int, message: Floats) -> None:
     """Fill agent a's `message`, of `message_width` floats."""
     d = routes.hops.shape[1]
-    message[:d] = routes.hops[a]
+    copy(routes.hops[a], message[:d])
     np.multiply(routes.totals[a], routes.split[a], message[d : 3 * d])
     message[3 * d] = routes.routed[a]
     message[3 * d + 1 :] = -1.0
@@ -85,7 +86,7 @@ def read_shares(
             message = mail[block.link_row[e]]
             usable = _names(message[stamp + 1 :], block.ids[a])
             changed = changed or message[stamp] != routes.heard[e, stamp]
-            routes.heard[e] = message[: stamp + 1]
+            copy(message[: stamp + 1], routes.heard[e])
             routes.silence[e] = 0
         else:
             routes.silence[e] += 1
@@ -100,7 +101,7 @@ def read_shares(
 def add_up(block: Block, routes: Routes, a: int) -> None:
     """Bring agent a's `totals` up to date with its terms and its messages."""
     d, totals = routes.hops.shape[1], routes.totals[a]
-    totals[:] = routes.terms[a]
+    copy(routes.terms[a], totals)
     for e in range(block.link_start[a], block.link_start[a + 1]):
         totals += routes.takes[e] * routes.heard[e, d : 3 * d]
 
@@ -119,13 +120,16 @@ def _reroute(block: Block, routes: Routes, a: int, tick: int) -> None:
     hops = np.full(d, float(block.team_size))
     for e in range(first, end):
         if routes.usable[e]:
-            np.minimum(hops, routes.heard[e, :d] + 1.0, hops)
+            hops = np.minimum(hops, routes.heard[e, :d] + 1.0)
     hops[routes.owned[a, 0] : routes.owned[a, 1]] = 0.0
     if (hops != routes.hops[a]).any():
-        routes.hops[a], routes.routed[a] = hops, tick
+        copy(hops, routes.hops[a])
+        routes.routed[a] = tick
     nearer = np.zeros(d)
     for e in range(first, end):
         theirs = routes.heard[e, :d] if routes.usable[e] else hops
         nearer += theirs < hops
-        routes.takes[e, :d] = routes.takes[e, d:] = theirs > hops
-    routes.split[a, :d] = routes.split[a, d:] = np.sign(nearer) / np.maximum(nearer, 1.0)
+        np.greater(theirs, hops, routes.takes[e, :d])
+        copy(routes.takes[e, :d], routes.takes[e, d:])
+    copy(np.sign(nearer) / np.maximum(nearer, 1.0), routes.split[a, :d])
+    copy(routes.split[a, :d], routes.split[a, d:])

@@ -19,8 +19,8 @@ from pydantic import Field
 from marl.core.kernel import kernel
 from marl.core.learner import Learner, Method
 from marl.core.random import purpose, stream, uniform
-from marl.core.sums import running, total
 from marl.core.team import Block, Team
+from marl.core.vectors import copy, running, total
 from marl.learners.truncation import Layout, Neighbourhoods
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
@@ -29,8 +29,7 @@ _UNKNOWN = -1e300  # below any code or value, so that a maximum merges what two 
 _LEAST_CRITIC_RATE = 0.02
 _MEAN_RATE = 0.002
 _BASELINE_RATE = 0.02
-_YOUTH = 3_000  # updates before the actor's step has fallen much
-_ENTROPY = 0.0
+_YOUTH = 3_000  # updates in a state before the actor's step has fallen much
 
 
 class State(NamedTuple):
@@ -41,13 +40,14 @@ class State(NamedTuple):
     logits: Floats  # (n, S, A) θ
     chances: Floats  # (n, S, A) softmax of θ
     baseline: Floats  # (n, S) b
+    spread: Floats  # (n, S) running mean of the advantage's square
+    tries: Ints  # (n, S) policy steps so far
     q: Floats  # (entries,) all the block's tables, one after another
     visits: Floats  # (entries,)
     # (n, M, 2H) by neighbourhood member: s·A + a of tick t at t % H, and its Q value H further on
     known: Floats
     rewards: Floats  # (n, H) the agent's own
     mean_reward: Floats  # (n,)
-    spread: Floats  # (n,) running mean of the advantage's square
     last_tick: Ints  # (n,)
     samples: Ints  # (n,) temporal differences so far
     updates: Ints  # (n,)
@@ -84,7 +84,7 @@ def emit(block: Block, state: State, tick: int, payload: Floats) -> None:
     size = state.known.shape[2]
     for a in range(len(block.ids)):
         for member in range(state.layout.n_relayed[a]):
-            payload[a, member * size : (member + 1) * size] = state.known[a, member]
+            copy(state.known[a, member], payload[a, member * size : (member + 1) * size])
         payload[a, state.layout.n_relayed[a] * size :] = _UNKNOWN
 
 
@@ -95,16 +95,17 @@ def _merge(state: State, a: int, e: int, message: Floats) -> None:
         member = state.layout.link_members[e, row]
         if member > 0:
             known = state.known[a, member]
-            np.maximum(known, message[row * size : (row + 1) * size], known)
+            copy(np.maximum(known, message[row * size : (row + 1) * size]), known)
 
 
 @kernel
 def _entries(state: State, a: int, codes: Floats) -> Ints:
     """The places in `q` of the entries that add up to Q(z)."""
-    layout, tables = state.layout, state.layout.n_tables[a]
-    places = layout.strides[a, :tables, : len(codes)] * codes.astype(np.int64)
-    entries: Ints = layout.offsets[a, :tables] + places.sum(axis=1)
-    return entries
+    layout = state.layout
+    places = layout.strides[a, : len(codes)] * codes
+    if layout.joint:
+        return layout.offsets[a, :1] + int(total(places))
+    return layout.offsets[a, : len(codes)] + (places + codes[0]).astype(np.int64)
 
 
 @kernel
@@ -122,7 +123,8 @@ def _criticise(state: State, a: int, tick: int) -> None:
     values, visits = state.q[here], state.visits[here] + 1.0
     rates = np.maximum(1.0 / np.sqrt(visits), _LEAST_CRITIC_RATE) / len(here)
     values += rates * (target - total(values))
-    state.q[here], state.visits[here] = values, visits
+    for k, entry in enumerate(here):
+        state.q[entry], state.visits[entry] = values[k], visits[k]
     known[0, depth + tick % depth] = total(values)
 
 
@@ -134,12 +136,14 @@ def _improve(state: State, a: int, tick: int) -> bool:
     if values.min() == _UNKNOWN:
         return False
     own, action = divmod(int(state.known[a, 0, tick % depth]), actions)
-    count = state.updates[a] + 1
+    state.tries[a, own] += 1
+    count = state.tries[a, own]
     advantage = total(values) - state.baseline[a, own]
     state.baseline[a, own] += _BASELINE_RATE * advantage
-    state.spread[a] = running(state.spread[a], advantage * advantage, count, _MEAN_RATE)
-    if state.spread[a] > 0.0:
-        step = state.step_size * advantage / math.sqrt(state.spread[a] * (1 + count / _YOUTH))
+    spread = running(state.spread[a, own], advantage * advantage, count, _MEAN_RATE)
+    state.spread[a, own] = spread
+    if spread > 0.0:
+        step = state.step_size * advantage / math.sqrt(spread * (1 + count / _YOUTH))
         logits, chances = state.logits[a, own, :actions], state.chances[a, own, :actions]
         logits -= step * chances
         logits[action] += step
@@ -210,12 +214,13 @@ class ActorCritic(Method):
             logits=np.zeros(shape),
             chances=np.full(shape, (np.arange(shape[2]) < actions) / actions),
             baseline=np.zeros(shape[:2]),
+            spread=np.zeros(shape[:2]),
+            tries=np.zeros(shape[:2], np.int64),
             q=np.zeros(entries),
             visits=np.zeros(entries),
             known=np.full((n, layout.n_members.max(), 2 * depth), _UNKNOWN),
             rewards=np.full((n, depth), _UNKNOWN),
             mean_reward=np.zeros(n),
-            spread=np.zeros(n),
             last_tick=np.full(n, -1),
             samples=np.zeros(n, np.int64),
             updates=np.zeros(n, np.int64),

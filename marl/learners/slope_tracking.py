@@ -31,8 +31,8 @@ from marl.core.routing import (
     read_shares,
     write_shares,
 )
-from marl.core.sums import running, total
 from marl.core.team import Block, Team
+from marl.core.vectors import running, total
 from marl.learners import static
 from marl.learners.static import Pairs, half_difference, probe_sign
 from plant_adapters.interface import Bools, Floats, Ints, Readings
@@ -115,7 +115,8 @@ def _draw_signs(seed: int, pattern: Pattern, pair: int) -> None:
             pattern.rows[k], pattern.columns[k] = pattern.rows[r], pattern.columns[c]
             pattern.rows[r] = pattern.columns[c] = k
             pattern.flips[k] = sign(key, 3 * k + 2)
-    pattern.signs[:] = pattern.parity[pattern.columns[:d] & pattern.rows[place]] * pattern.flips[:d]
+    entries = pattern.parity[pattern.columns[:d] & pattern.rows[place]]
+    np.multiply(entries, pattern.flips[:d], pattern.signs)
 
 
 @kernel

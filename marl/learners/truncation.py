@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.core.team import Block, Team, padded
-from plant_adapters.interface import Ints, ZoneSpec
+from plant_adapters.interface import Floats, Ints, ZoneSpec
 
 MAX_ENTRIES = 20_000_000  # in the whole team
 MAX_MEMBERS = 200  # of one neighbourhood
@@ -15,18 +15,19 @@ _ENTRY_BYTES = 16  # a value and a count of visits
 
 
 class Layout(NamedTuple):
-    """n agents with up to M members each, itself first and then by distance, and K tables.
+    """n agents with up to M members each, itself first and then by distance.
 
-    A member's code is state · actions + action. Table k's entry is offsets[k] + strides[k] · codes.
+    A member's code is state · actions + action. A joint entry is offsets[0] + strides · codes.
+    Otherwise member k has a table, with entry offsets[k] + strides[k] · codes[k] + codes[0].
     """
 
+    joint: bool
     n_states: Ints  # (n,)
     n_actions: Ints  # (n,)
     n_members: Ints  # (n,)
     n_relayed: Ints  # (n,) the first members, whom a neighbour needs to hear of
-    n_tables: Ints  # (n,)
-    strides: Ints  # (n, K, M)
-    offsets: Ints  # (n, K)
+    strides: Floats  # (n, M)
+    offsets: Ints  # (n, 1) or (n, M)
     link_members: Ints  # (E, R) which of the receiver's members each row is about; 0 to ignore it
 
 
@@ -73,12 +74,12 @@ class Neighbourhoods:
                 relayed = self._members[peer][: self._relayed[peer]]
                 link_members[e, : len(relayed)] = [place[member] for member in relayed]
         layout = Layout(
+            joint=self._joint,
             n_states=block.n_observations.copy(),
             n_actions=np.array([self._actions[i] for i in block.ids]),
             n_members=np.array([len(self._members[i]) for i in block.ids]),
             n_relayed=np.array([self._relayed[i] for i in block.ids]),
-            n_tables=np.array([len(first) for first in offsets]),
-            strides=padded([self._strides(i) for i in block.ids]).astype(np.int64),
+            strides=padded([self._strides(i) for i in block.ids]),
             offsets=padded(offsets).astype(np.int64),
             link_members=link_members,
         )
@@ -91,10 +92,8 @@ class Neighbourhoods:
     def _strides(self, agent: int) -> Ints:
         codes = [self._codes[member] for member in self._members[agent]]
         if self._joint:
-            return np.cumprod([1, *codes[:-1]])[None]
-        strides = codes[0] * np.eye(len(codes), dtype=np.int64)
-        strides[:, 0] = 1
-        return strides
+            return np.cumprod([1, *codes[:-1]])
+        return np.array([0] + [codes[0]] * (len(codes) - 1))
 
 
 def _count_actions(zone: ZoneSpec) -> int:

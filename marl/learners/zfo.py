@@ -17,8 +17,8 @@ from marl.core.kernel import kernel
 from marl.core.learner import Learner, Method
 from marl.core.policy import limited
 from marl.core.random import normal, purpose, stream
-from marl.core.sums import total
 from marl.core.team import Block, Team
+from marl.core.vectors import copy, total
 from marl.learners import static
 from marl.learners.static import Pairs, half_difference, probe_sign
 from plant_adapters.interface import Bools, Floats, Ints, Readings
@@ -69,8 +69,8 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
 
 @kernel
 def emit(block: Block, state: State, tick: int, payload: Floats) -> None:
-    payload[:, : block.team_size] = state.quotients
-    payload[:, block.team_size :] = state.stamps
+    copy(state.quotients, payload[:, : block.team_size])
+    copy(state.stamps, payload[:, block.team_size :])
 
 
 @kernel
@@ -78,8 +78,8 @@ def _merge(state: State, a: int, message: Floats) -> None:
     """Keep the newer of each pair of entries."""
     size = state.stamps.shape[1]
     newer = message[size:] > state.stamps[a]
-    state.quotients[a] = np.where(newer, message[:size], state.quotients[a])
-    state.stamps[a] = np.maximum(message[size:], state.stamps[a])
+    copy(newer * message[:size] + ~newer * state.quotients[a], state.quotients[a])
+    copy(np.maximum(message[size:], state.stamps[a]), state.stamps[a])
 
 
 @kernel

@@ -40,7 +40,12 @@ class Objective(PlantKind):
         if noise.min() < 0:
             raise ValueError("noise: must not be negative")
         costs = _Costs(self._functions(context, len(starts)), starts)
-        return ObjectivePlant(costs, self._zones(starts), _ring(len(starts)), noise)
+        plant = ObjectivePlant(costs, self._zones(starts), _ring(len(starts)), noise)
+        try:
+            plant.costs(np.hstack(starts))
+        except PlantError as error:
+            raise ValueError(f"costs: {error}") from error
+        return plant
 
     def exact_cost(
         self,

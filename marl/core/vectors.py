@@ -1,7 +1,15 @@
-"""Sums and means that come out the same, to the last bit, in NumPy and compiled."""
+"""Whole-array steps for kernels, which come out the same to the last bit in NumPy and compiled."""
+
+import numpy as np
 
 from marl.core.kernel import kernel
 from plant_adapters.interface import Floats
+
+
+@kernel
+def copy(source: Floats, target: Floats) -> None:
+    """`target[:] = source`, which numba takes seconds longer to compile in that form."""
+    np.positive(source, target)
 
 
 @kernel
