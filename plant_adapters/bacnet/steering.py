@@ -14,6 +14,7 @@ from plant_adapters.bacnet.lever import Lever
 from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
 from plant_adapters.bacnet.site import Output, ZoneSetup
 from plant_adapters.interface import Floats, ZoneSpec
+from plant_adapters.setpoints import MIN_GAP_K
 
 _ROUNDING_K = 0.3  # a little over half of the 0.5 °C or 1 °F in which thermostats often step
 _EPSILON = 1e-3
@@ -56,6 +57,8 @@ class Offsets:
             else:
                 self._bases_c[side] = scale.to_c(lever.baseline)
         self.levels = self.levels_of([samples[lever.point].value for lever in self.driven])
+        if self._bases_c["cooling"] - self._bases_c["heating"] < MIN_GAP_K - _EPSILON:
+            return f"without us, heating is not {MIN_GAP_K} K below cooling"
         return next(filter(None, map(self._problem, self._moved, self.levels)), None)
 
     def levels_of(self, values: Sequence[float]) -> Floats:
@@ -147,7 +150,8 @@ class Direct:
 
     def limit(self, wanted: Floats) -> Floats:
         output, step = self._output, self.resolution
-        rounded = np.rint(wanted.clip(output.low, output.high) / step) * step
+        above = wanted.clip(output.low, output.high) - output.low
+        rounded = output.low + np.rint(above / step) * step
         paced = rounded.clip(self.levels - output.max_change, self.levels + output.max_change)
         limited: Floats = paced.clip(output.low, output.high)
         return limited
