@@ -19,14 +19,29 @@ def mix(
     delays mass, so a column divided by a column that began as ones tends to the true mean.
     Without loss, this is mass ← W mass.
     """
+    mix_by(block, block.self_weight, block.link_weight, mass, sent, seen, mail, arrived)
+
+
+@kernel
+def mix_by(
+    block: Block,
+    self_weight: Floats,
+    link_weight: Floats,
+    mass: Floats,
+    sent: Floats,
+    seen: Floats,
+    mail: Floats,
+    arrived: Bools,
+) -> None:
+    """`mix` with other weights (n,) and (E,), such as those of `marl.core.links`."""
     link_start, link_row = _unsigned_links(block)
     for a in range(mass.shape[0]):
         for k in range(mass.shape[1]):
             sent[a, k] += mass[a, k]
-            mass[a, k] *= block.self_weight[a]
+            mass[a, k] *= self_weight[a]
         for e in range(link_start[a], link_start[a + 1]):
             if arrived[e]:
-                row, weight = link_row[e], block.link_weight[e]
+                row, weight = link_row[e], link_weight[e]
                 for k in range(mass.shape[1]):
                     total = mail[row, k]
                     mass[a, k] += weight * (total - seen[e, k])

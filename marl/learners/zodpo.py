@@ -16,9 +16,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from marl.core.consensus import mix, mix_plainly
+from marl.core.consensus import mix_by, mix_plainly
 from marl.core.kernel import kernel
 from marl.core.learner import Learner, Method
+from marl.core.links import (
+    NOTICE_STEPS,
+    Links,
+    hears_its_links,
+    renew_links,
+    trade_notices,
+    whole_links,
+)
 from marl.core.policy import apply_policy
 from marl.core.random import normal, purpose, stream
 from marl.core.team import Block, Team, padded
@@ -27,7 +35,8 @@ from plant_adapters.interface import Bools, Floats, Ints, Readings
 # The columns under consensus. COST / SAMPLES is the mean cost of a zone, which is the talk's μ,
 # and SQUARE / AGENTS is the mean of |V_i|².
 COST, SAMPLES, SQUARE, AGENTS = range(4)
-WIDTH = 4
+COLUMNS = 4
+NOTICE = 4  # a message holds one more number, for `marl.core.links`
 
 _DIRECTION = purpose("zodpo direction")
 _LARGEST_COST = 1e100  # sums of these stay finite
@@ -51,12 +60,13 @@ class State(NamedTuple):
     slope: Floats  # (n, m, p + 1) Σ J D over this batch
     gain: Floats  # (n, m, p) being applied
     bias: Floats  # (n, m)
-    probed_steps: Ints  # (n,) of this episode; negative once the probe is off
+    probed_steps: Ints  # (n,) valid steps of this episode; far below zero without a probe
     episodes_used: Ints  # (n,) of this batch
-    mass: Floats  # (n, WIDTH)
-    sent: Floats  # (n, WIDTH)
-    seen: Floats  # (E, WIDTH)
-    agreed: Floats  # (n, WIDTH) mass, when it held the most samples
+    mass: Floats  # (n, COLUMNS)
+    sent: Floats  # (n, COLUMNS)
+    seen: Floats  # (E, COLUMNS)
+    agreed: Floats  # (n, COLUMNS) mass, when it held the most samples
+    links: Links
     updates: Ints  # (n,)
     skipped: Ints  # (n,)
 
@@ -83,7 +93,7 @@ class Zodpo(Method):
         if not dimension:
             raise ValueError("zodpo has nothing to learn: no agent has a gain or a free bias")
         return Learner(
-            width=WIDTH,
+            width=COLUMNS + 1,
             init=partial(self._init, team, dimension),
             act=act,
             emit=emit,
@@ -120,10 +130,11 @@ class Zodpo(Method):
             bias=bias,
             probed_steps=np.zeros(n, np.int64),
             episodes_used=np.zeros(n, np.int64),
-            mass=np.zeros((n, WIDTH)),
-            sent=np.zeros((n, WIDTH)),
-            seen=np.zeros((len(block.link_peer), WIDTH)),
-            agreed=np.zeros((n, WIDTH)),
+            mass=np.zeros((n, COLUMNS)),
+            sent=np.zeros((n, COLUMNS)),
+            seen=np.zeros((len(block.link_peer), COLUMNS)),
+            agreed=np.zeros((n, COLUMNS)),
+            links=whole_links(team, block),
             updates=np.zeros(n, np.int64),
             skipped=np.zeros(n, np.int64),
         )
@@ -144,8 +155,9 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
 def emit(block: Block, state: State, tick: int, payload: Floats) -> None:
     """Send the running sums. Under the plain recursion `sent` stays zero."""
     for a in range(payload.shape[0]):
-        for k in range(WIDTH):
+        for k in range(COLUMNS):
             payload[a, k] = state.sent[a, k] + state.mass[a, k]
+        payload[a, NOTICE] = state.links.notice[a]
 
 
 @kernel
@@ -153,34 +165,37 @@ def advance(
     block: Block, state: State, tick: int, readings: Readings, mail: Floats, arrived: Bools
 ) -> None:
     """The talk's μ(t) = (t − 1)/t · W μ(t − 1) + c(t)/t, kept as the sum t μ beside its count t."""
-    mass = state.mass
+    mass, weights = state.mass, state.links
+    steps_done = tick + 1 - state.episode[0] * state.episode_steps
     if state.plain:
         mix_plainly(block, mass, mail, arrived)
     else:
-        mix(block, mass, state.sent, state.seen, mail, arrived)
+        sent, seen = state.sent, state.seen
+        mix_by(block, weights.self_weight, weights.weight, mass, sent, seen, mail, arrived)
+        if steps_done <= NOTICE_STEPS:
+            trade_notices(block, weights, mail[:, NOTICE], arrived)
     for a in range(mass.shape[0]):
         cost = readings.cost[a]
         if readings.valid[a] and not math.isnan(cost):
             mass[a, COST] += min(max(cost, -_LARGEST_COST), _LARGEST_COST)
             mass[a, SAMPLES] += 1.0
-            if state.probed_steps[a] >= 0:
-                state.probed_steps[a] += 1
-        # After a run of losses an agent holds little but its own latest costs, so the estimate
-        # is read when it holds the most. Without loss, that is the episode's last step.
-        if mass[a, SAMPLES] >= state.agreed[a, SAMPLES]:
-            for k in range(WIDTH):
-                state.agreed[a, k] = mass[a, k]
-    if tick + 1 == (state.episode[0] + 1) * state.episode_steps:
+            state.probed_steps[a] += 1
+    # After a run of losses an agent holds little but its own latest costs, so the estimate is
+    # read when it holds the most. Without loss, that is the episode's last step.
+    if steps_done >= state.quorum * state.episode_steps:
+        for a in range(mass.shape[0]):
+            if mass[a, SAMPLES] >= state.agreed[a, SAMPLES]:
+                for k in range(COLUMNS):
+                    state.agreed[a, k] = mass[a, k]
+    if steps_done == state.episode_steps:
         _end_episode(block, state)
 
 
 @kernel
 def _heard_enough(block: Block, state: State, a: int) -> bool:
     """Whether `agreed` stands for the team. Samples drain into a cut link, which shows it."""
-    if not state.plain:
-        for e in range(block.link_start[a], block.link_start[a + 1]):
-            if state.seen[e, AGENTS] == 0:
-                return False
+    if not (state.plain or hears_its_links(block, state.links, a, state.seen[:, AGENTS])):
+        return False
     enough = state.agreed[a, SAMPLES] >= state.quorum * state.episode_steps
     return bool(enough and state.agreed[a, AGENTS] > 0)
 
@@ -189,7 +204,7 @@ def _heard_enough(block: Block, state: State, a: int) -> bool:
 def _set_probe(state: State, a: int, on: bool) -> None:
     """Have agent a apply K + r D, or K alone."""
     radius = state.radius if on else 0.0
-    state.probed_steps[a] = 0 if on else -1
+    state.probed_steps[a] = 0 if on else -1 - state.episode_steps
     p = state.gain.shape[2]
     for i in range(state.gain.shape[1]):
         for k in range(p):
@@ -200,7 +215,7 @@ def _set_probe(state: State, a: int, on: bool) -> None:
 @kernel
 def _begin_episode(block: Block, state: State, episode: int) -> None:
     """Turn the last draw into this episode's direction, draw again, and restart consensus."""
-    follows = episode == state.episode[0] + 1
+    follows = episode > 0 and episode == state.episode[0] + 1
     state.episode[0] = episode
     for a in range(state.mass.shape[0]):
         probing = follows and _heard_enough(block, state, a)
@@ -210,12 +225,15 @@ def _begin_episode(block: Block, state: State, episode: int) -> None:
         key = stream(block.seed, _DIRECTION, block.ids[a], episode + 1)
         own_square = _next_direction(state, a, square, key)
         _set_probe(state, a, probing)
-        for k in range(WIDTH):
+        for k in range(COLUMNS):
             state.mass[a, k] = state.sent[a, k] = state.agreed[a, k] = 0.0
-            for e in range(block.link_start[a], block.link_start[a + 1]):
-                state.seen[e, k] = 0.0
         state.mass[a, SQUARE] = own_square
         state.mass[a, AGENTS] = 1.0
+    if follows and not state.plain:
+        renew_links(block, state.links, state.seen[:, AGENTS], state.episode_steps)
+    for e in range(state.seen.shape[0]):
+        for k in range(COLUMNS):
+            state.seen[e, k] = 0.0
 
 
 @kernel

@@ -22,7 +22,7 @@ from numba.extending import intrinsic, register_jitable
 from marl.core.kernel import KERNELS
 from marl.runtime.checkpoint import arrays_in
 
-_SHORT_AXIS = 4  # the longest that is worth unrolling
+_SHORT_AXIS = 5  # the longest that is worth unrolling
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 _lock = threading.Lock()
