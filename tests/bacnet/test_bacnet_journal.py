@@ -111,7 +111,7 @@ async def test_a_silent_device_fails_the_release_and_stays_in_the_journal(room, 
     await room.open()
     await room.step(0.5)
     room.device.loss = 1.0
-    with pytest.raises(PlantError, match="may still hold our value.*marl release"):
+    with pytest.raises(PlantError, match=r"may still hold our value.*marl release"):
         await room.plant.aclose()
     assert (await release(room, 0.1)).failures
     room.device.loss = 0.0
