@@ -68,7 +68,7 @@ def discover(
 
     from marl.cli import listings
     from plant_adapters.bacnet import discovery, names
-    from plant_adapters.bacnet.client import Network
+    from plant_adapters.bacnet.client import Network, SilenceError
 
     if not 0 < wait_s <= 60:
         raise InputError("--wait-s: must be above 0 and at most 60")
@@ -84,6 +84,8 @@ def discover(
         devices = asyncio.run(discovery.discover(network, asked))
     except ValueError as error:
         raise InputError(f"--{error}") from error
+    except SilenceError as error:
+        raise RunError(str(error)) from error
     if as_json:
         print(json.dumps(listings.device_records(devices), indent=1))
     elif devices:

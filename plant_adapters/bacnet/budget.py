@@ -21,9 +21,8 @@ class Budget:
         self.spent = max(self.spent - days * (per_day - _burst(per_day) - 1), 0.0)
         self.at_s = now_s
 
-    def allows(self, writes: int, per_day: int, minor: bool) -> bool:
-        """Minor changes leave half of the bucket to the large ones, such as a new probe."""
-        return self.spent + writes <= max(_burst(per_day) / (2 if minor else 1), 2)
+    def allows(self, writes: int, per_day: int) -> bool:
+        return self.spent + writes <= _burst(per_day)
 
 
 def _burst(per_day: int) -> int:

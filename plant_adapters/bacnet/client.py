@@ -121,6 +121,8 @@ class Client(comm.Client):  # type: ignore[misc]
             await asyncio.sleep(self.network.timeout_s / tries)
             if addresses and self._announced.keys() >= set(addresses):
                 break
+        if self.network.bbmd and not addresses and self._layer.bbmdRegistrationStatus:
+            raise SilenceError(f"the BBMD at {self.network.bbmd} has not accepted our registration")
         return dict(self._announced)
 
     async def confirmation(self, pdu: PDU) -> None:

@@ -7,13 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plant_adapters.bacnet.device import Device, Object
-from plant_adapters.bacnet.names import SLOTS
+from plant_adapters.bacnet.names import OPERATOR_PRIORITY, SLOTS
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.thermostat import Thermostats
 
 MAX_DEVICES = 500
 FIRST_DEVICE = 1001  # the first one's device number
-OPERATOR_PRIORITY = 8
 
 # Each device's points, by the site file's key for them.
 POINTS = {

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plant_adapters.bacnet.budget import Budget
-from plant_adapters.bacnet.lever import Lever, Write, same
+from plant_adapters.bacnet.lever import Lever, Write, overridden, same
+from plant_adapters.bacnet.names import OPERATOR_PRIORITY
 from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.steering import Offsets, steering_for
@@ -18,7 +19,6 @@ from plant_adapters.interface import Floats, Readings
 
 MAX_READING_AGE_S = 60.0  # or one step, if that is longer; nothing is written on an older poll
 _HYSTERESIS = 0.75  # of the resolution, so that noise around a rounding edge writes nothing
-_MINOR = 0.125  # of an input's range
 
 
 class Move(NamedTuple):
@@ -52,13 +52,12 @@ class Guard:
         """Take in a poll of all the zone's points, and report on the step that it ends."""
         steering, rules, first = self._steering, self._setup.rules, not self._samples
         now = self._sensors.see(samples, now_s)
-        values = [samples[lever.point].value for lever in self.driven]
-        # Against the baselines on which the step began, which the schedule may since have moved.
-        applied = None if self.problems else steering.levels_of(values)
+        began, baselines = steering.levels, [lever.baseline for lever in self.driven]
         self._seen_s, self._temperature_c = now_s, now.temperature_c
         self._inspect(samples, now_s, now.problems, settled=True)
-        if applied is None:
-            applied = np.full(len(values), np.nan) if self.problems else steering.levels
+        # Where the schedule has moved a baseline, the step ran on the offset that it began with.
+        steady = [*map(same, baselines, (lever.baseline for lever in self.driven))]
+        applied = np.where(steady, steering.levels, began) + (np.nan if self.problems else 0.0)
         cost = rules.cost(now.temperature_c - self._setup.target_c, now.effort, now.occupied)
         return Readings(
             rules.observe(now.temperature_c, now.outdoor_c, now.occupied)[None],
@@ -84,9 +83,8 @@ class Guard:
         if not self._safety.write:
             return moves
         moves = [move for move in moves if _changes(move)]
-        minor = np.abs(levels - steering.levels).max() < _MINOR * steering.span
         # All or none, since one setpoint's offset may be safe only together with the other's.
-        return moves if all(self._affords(move, bool(minor), now_s) for move in moves) else []
+        return moves if all(self._affords(move, now_s) for move in moves) else []
 
     def retreat(self) -> list[Move]:
         """The releases that are due: of all we hold, unless the zone is ours and within limits."""
@@ -159,7 +157,8 @@ class Guard:
         self._ours = self._ours and not self.problems
 
     def _obstacle(self, role: str, lever: Lever) -> str | None:
-        cause = lever.obstacle(self._samples[lever.point]) if lever in self.driven else None
+        sample, driven = self._samples[lever.point], lever in self.driven
+        cause = lever.obstacle(sample) if driven else overridden(sample, OPERATOR_PRIORITY)
         return cause and f"{role} ({lever.point.object}): {cause}"
 
     def _adopt_leftovers(self) -> None:
@@ -190,10 +189,10 @@ class Guard:
         safety = self._safety
         self._resume_s, self._pause = now_s + safety.resume_after_s / safety.speedup, cause
 
-    def _affords(self, move: Move, minor: bool, now_s: float) -> bool:
+    def _affords(self, move: Move, now_s: float) -> bool:
         budget, safety = self.budgets[move.lever.point.object], self._safety
         budget.refill(now_s, safety.max_writes_per_day, safety.speedup)
-        return move.value is None or budget.allows(_price(move), safety.max_writes_per_day, minor)
+        return move.value is None or budget.allows(_price(move), safety.max_writes_per_day)
 
 
 def _changes(move: Move) -> bool:

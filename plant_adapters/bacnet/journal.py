@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -92,7 +93,7 @@ class Page:
 
     def __init__(self, journal: Journal, name: str, create: bool = True) -> None:
         self._journal, self._name = journal, name
-        self._saved: str | None = None
+        self._saved: list[Lever] | None = None
         with ExitStack() as locks:
             for folder in journal.folders:
                 try:
@@ -118,11 +119,13 @@ class Page:
     def read(self) -> Entry:
         return self._journal.read(self._name)
 
+    def is_behind(self, levers: Iterable[Lever]) -> bool:
+        held = [lever for lever in levers if lever.held]
+        return bool(self._journal.folders) and held != self._saved
+
     def save(self, levers: Iterable[Lever], budgets: dict[str, Budget]) -> None:
         """Record those of `levers` that are held. `OSError` says that the first copy failed."""
         journal, held = self._journal, [lever for lever in levers if lever.held]
-        if repr(held) == self._saved:
-            return
         entry = Entry(site=journal.site, saved_s=time.time(), held=held, budgets=budgets)
         errors: list[OSError | None] = []
         for folder in journal.folders:
@@ -133,7 +136,7 @@ class Page:
                 errors.append(error)
         if errors and errors[0]:
             raise errors[0]
-        self._saved = repr(held)
+        self._saved = deepcopy(held)
 
     def close(self) -> None:
         self._locks.close()

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from plant_adapters.bacnet.names import Point
+from plant_adapters.bacnet.names import SLOTS, Point
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Command
 
@@ -82,10 +82,8 @@ class Lever:
             )
         if not self.slotted and self.baseline is None:
             return "has no relinquish default"
-        above = (sample.slots or ())[: self.priority - 1 if self.slotted else None]
-        for priority, value in enumerate(above, start=1):
-            if value is not None:
-                return f"is overridden at priority {priority}"
+        if override := overridden(sample, self.priority - 1 if self.slotted else SLOTS):
+            return override
         if self.slotted and not self.held and self.echo is not None:
             return (
                 f"holds another program's value at priority {self.priority}; choose another "
@@ -116,6 +114,14 @@ class Lever:
             return False
         rounded = self.unseen and abs(place - self.sent) <= self.slack
         return rounded or same(place, self.sent) or same(place, self.echo)
+
+
+def overridden(sample: Sample, down_to: int) -> str | None:
+    """Says so, if any priority from 1 to `down_to` holds a value."""
+    for priority, value in enumerate((sample.slots or ())[:down_to], start=1):
+        if value is not None:
+            return f"is overridden at priority {priority}"
+    return None
 
 
 def same(a: float | None, b: float | None) -> bool:

@@ -13,6 +13,7 @@ from plant_adapters.tables import plain
 DEFAULT_PORT = 47808
 MAX_INSTANCE = 2**22 - 1
 SLOTS = 16  # of a priority array
+OPERATOR_PRIORITY = 8  # a person's; those above it are for safety
 _MAX_OBJECT_TYPE = 1023
 _ROUTED = re.compile(r"(\d{1,5}):(.+)")
 

@@ -1,6 +1,7 @@
 """Point lists: VOLTTRON's registry files, and EDE (engineering data exchange) files."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,12 +65,16 @@ def _listed(table: Table, row: Row) -> Listed:
         raise table.error(row, str(error)) from error
     has_device = table.text(row, "device-obj-instance")
     is_code = units.replace(".", "").replace(",", "").isdecimal()
+    label, description = (
+        " ".join(unicodedata.normalize("NFC", table.text(row, column)).split())
+        for column in ("object-name", "description")
+    )
     return Listed(
-        table.text(row, "object-name") or table.text(row, "description") or name,
+        label or description or name,
         name,
         unit_name(_whole(table, row, "unit-code") if is_code else units),
         _whole(table, row, "device-obj-instance") if has_device else None,
-        table.text(row, "description"),
+        description,
     )
 
 

@@ -58,8 +58,7 @@ class Conditions(NamedTuple):
 def scale_of(setup: ZoneSetup, point: Point, samples: Samples) -> Scale | None:
     """The site file's scale, else the point's own, else that of the room sensor beside it."""
     beside = setup.temperature if point.address == setup.temperature.address else point
-    names = (setup.units, samples[point].units, samples[beside].units)
-    return next((SCALES[name] for name in names if name in SCALES), None)
+    return SCALES.get(setup.units or samples[point].units or samples[beside].units or "")
 
 
 def doubt(role: str, point: Point, sample: Sample) -> str | None:

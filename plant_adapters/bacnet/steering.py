@@ -34,7 +34,6 @@ class Offsets:
         self.roles = [f"{side}_setpoint" for side in self._levers]
         self.driven = [self._levers[side] for side in self._moved]
         self.spec = setup.rules.spec(setup.name, setup.target_c)
-        self.span = 2 * setup.rules.max_offset_k
         self.resolution = setup.rules.resolution_k
         self._scales: dict[str, Scale] = {}
         # The values that offsets are added to and kept apart from, and the offsets in force.
@@ -121,9 +120,9 @@ class Direct:
     def __init__(self, setup: ZoneSetup, output: Output, lever: Lever) -> None:
         self._rules, self._output = setup.rules, output
         self.roles, self.driven = ["output"], [lever]
-        self.span = output.high - output.low
-        self.resolution = min(self.span / _OUTPUT_STEPS, output.max_change)
-        lever.slack = self.tolerance = 2 * self.span / _OUTPUT_STEPS
+        span = output.high - output.low
+        self.resolution = min(span / _OUTPUT_STEPS, output.max_change)
+        lever.slack = self.tolerance = 2 * span / _OUTPUT_STEPS
         self.levels = np.zeros(1)
         room = setup.rules.spec(setup.name, setup.target_c)
         self.spec = ZoneSpec.of(
@@ -135,7 +134,7 @@ class Direct:
             exogenous=room.exogenous,
             low=output.low,
             high=output.high,
-            input_scale=self.span / 10,
+            input_scale=span / 10,
             settle_steps=room.settle_steps,
         )
 

@@ -115,7 +115,7 @@ class BacnetZone:
         guard, answered = self._guard, bool(moves)
         for move in moves:
             write = guard.start(move)
-            refusal = self._record() if move.value is not None else None
+            refusal = await self._record() if move.value is not None else None
             try:
                 refusal = refusal or await send(self._client, write)
             except SilenceError:
@@ -125,7 +125,7 @@ class BacnetZone:
                 break
         if answered:
             guard.confirm(await poll(self._client, (), self._setup.controls), self._clock())
-        self._record()
+        await self._record()
         self._report()
 
     async def _beat(self) -> None:
@@ -136,7 +136,7 @@ class BacnetZone:
         failure, priority = pulse.error, self._safety.priority if pulse.slots else None
         if priority and not failure:
             self._heartbeat = [Lever.whole_slot(point, priority)]
-            failure = self._record()
+            failure = await self._record()
         rest = float(point.object.startswith("multi-state"))  # states count from 1
         write = Write(point, "present-value", rest + (pulse.value == rest), priority)
         with suppress(SilenceError):
@@ -150,18 +150,20 @@ class BacnetZone:
             return
         with self._page:
             outcome = await release(self._client, self._levers(), PATIENCE_S)
-            self._record()
+            await self._record()
         if outcome.failures:
             raise PlantError(f"{'; '.join(outcome.failures)}; run marl release")
 
     def _levers(self) -> list[Lever]:
         return [*self._leftovers, *self._guard.release_order(), *self._heartbeat]
 
-    def _record(self) -> str | None:
+    async def _record(self) -> str | None:
         """Bring the journal up to date, or say why it cannot be."""
+        levers = self._levers()
         try:
-            if self._page:
-                self._page.save(self._levers(), self._guard.budgets)
+            if self._page and self._page.is_behind(levers):
+                # A memory card can take long enough to make other zones' requests time out.
+                await asyncio.to_thread(self._page.save, levers, self._guard.budgets)
         except OSError as error:
             return f"the journal cannot be written: {error.strerror}"
         return None

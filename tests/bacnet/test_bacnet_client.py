@@ -87,6 +87,11 @@ async def test_discovery_as_a_foreign_device(behind_router):
     assert [(point.name, value) for point, value in found.points] == [("Setpoint", 24)]
 
 
+async def test_a_station_that_is_no_bbmd_is_named(room):
+    with pytest.raises(SilenceError, match="has not accepted our registration"):
+        await discover(Network(ANY, 0.1, bbmd=room.device.address), [])
+
+
 async def test_a_network_with_no_router_is_named(behind_router):
     async with Client(Network(ANY, 0.05, bbmd=behind_router[0])) as client:
         with pytest.raises(SilenceError, match="network 7, for which no router answers"):

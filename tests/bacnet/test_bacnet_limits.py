@@ -189,7 +189,7 @@ def test_no_24_hours_hold_more_writes_than_the_cap(cap, pauses_s):
     for k in range(1000):
         now_s += pauses_s[k % len(pauses_s)]
         budget.refill(now_s, cap, 1.0)
-        if budget.allows(1, cap, minor=False):
+        if budget.allows(1, cap):
             budget.spent += 1
             times.append(now_s)
     in_a_day = np.searchsorted(times, np.add(times, DAY_S), "right") - np.arange(len(times))

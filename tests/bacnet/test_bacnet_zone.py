@@ -69,6 +69,22 @@ async def test_the_baseline_is_followed_beneath_our_command(room):
     assert readings.valid[0] and readings.applied[0, 0] == 0.5
 
 
+async def test_the_schedules_own_move_is_not_reported_as_our_offset(room):
+    await room.open()
+    room.show(cooling=22.0)
+    readings = await room.zone.read()
+    assert readings.valid[0] and readings.applied[0, 0] == 0
+
+
+async def test_a_zone_polls_and_subscribes_to_nothing(room):
+    services, answer = [], room.device.answer
+    room.device.answer = lambda request: services.append(request.apduService) or answer(request)
+    await room.open()
+    await room.step(0.5)
+    read_multiple, write = 14, 15
+    assert services == [read_multiple, write, read_multiple, read_multiple]
+
+
 async def test_offsets_are_bounded_and_rate_limited(room):
     await room.open(max_change_k=0.4)
     assert [(await room.step(50)).applied[0, 0] for _ in range(4)] == [0.4, 0.8, 1.0, 1.0]
@@ -104,6 +120,8 @@ async def test_a_setpoint_that_is_only_read_still_bounds_the_other(room):
     await room.open("heating_setpoint", mode="cooling")
     assert (await room.step(-1.0)).applied.tolist() == [[-0.3]]
     assert {name for name, *_ in room.written} == {"analog-value,1"}
+    room.heating.slots[7] = 21.0
+    assert not (await room.step(-1.0)).valid[0] and room.cooling.slots == EMPTY
 
 
 async def test_a_device_that_pushes_the_other_setpoint_is_undone_and_not_provoked_again(make_room):
@@ -280,7 +298,10 @@ async def test_missing_units_are_asked_for_and_never_guessed(make_room, caplog):
     room.cooling.units = "no-units"
     assert (await room.open()).valid[0]  # the room sensor beside it has them
     await room.plant.aclose()
-    room.points["temperature"].units = None
+    room.cooling.units = "percent"
+    assert not (await room.open()).valid[0]  # more likely the wrong point
+    await room.plant.aclose()
+    room.cooling.units = room.points["temperature"].units = None
     assert not (await room.open()).valid[0] and 'set units = "F"' in caplog.text
     await room.plant.aclose()
     assert (await room.open(units="°F")).observation[0, 0] == pytest.approx(23)
