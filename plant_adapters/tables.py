@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeVar
 
 MAX_BYTES = 64 * 2**20
 MAX_ROWS = 1_000_000
+MAX_CELLS = 10_000_000
 
 # Earlier ones win a tie: a file with semicolons often has decimal commas too.
 _SEPARATORS = "\t;|,"
@@ -137,7 +138,8 @@ def read_table(
     """The rows below the first header that has the `required` columns (by default, all).
 
     `columns` gives each key's other spellings, which match as `plain` has them, with or without a
-    unit in brackets. Rows above the header, repeats of it and comments are left out.
+    unit in brackets. Rows above the header, repeats of it, comments and a closing total are
+    left out.
     """
     text = read_text(path)
     needed = set(columns if required is None else required)
@@ -172,6 +174,12 @@ def is_comment(row: Row) -> bool:
     return first.startswith("#") and not is_data
 
 
+def is_total(row: Row) -> bool:
+    """Whether a row is a spreadsheet's sum: such a word, and then only numbers."""
+    word, *rest = [text for text in map(plain, row.cells) if text] or [""]
+    return word in ("total", "totals", "grandtotal", "sum") and all(map(str.isdecimal, rest))
+
+
 def csv_cell(value: T) -> T | str:
     """`value` for a CSV writer. Text that a spreadsheet would run as a formula gets a leading '."""
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
@@ -180,7 +188,12 @@ def csv_cell(value: T) -> T | str:
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
-    lines = io.StringIO(text.replace("\t", " ") if separator == " " else text, newline=None)
+    text = text.replace("\t", " ") if separator == " " else text
+    if max(map(text.count, "\r\n")) > MAX_ROWS or text.count(separator) > MAX_CELLS:
+        raise ValueError(
+            f"{path}: larger than the limit of {MAX_ROWS:,} lines and {MAX_CELLS:,} cells"
+        )
+    lines = io.StringIO(text, newline=None)
     # No text holds a NUL, so one marks the end, and turns up in a cell if a quote is left open.
     reader = csv.reader(chain(lines, "\0"), delimiter=separator, skipinitialspace=True)
     line = 1
@@ -190,8 +203,6 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
                 return
             if found and found[-1].endswith("\0"):
                 raise csv.Error("a quote opens and is never closed")
-            if line > MAX_ROWS:
-                raise csv.Error(f"the file is longer than the limit of {MAX_ROWS:,} lines")
             cells = [cell.strip() for cell in found]
             while cells and not cells[-1]:
                 cells.pop()
@@ -237,4 +248,6 @@ def _below_header(path: Path, header: Row, places: dict[str, int], rows: Iterato
         return all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False))
 
     body = [row for row in rows if not is_comment(row) and not is_repeat(row)]
+    if body and is_total(body[-1]):
+        body.pop()
     return Table(path, body, places, header.cells)

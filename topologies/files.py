@@ -7,8 +7,8 @@ from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
-from plant_adapters.tables import MAX_BYTES, Row, is_comment, plain, read_text, split_rows
-from topologies.graphs import from_networkx, whole_number
+from plant_adapters.tables import MAX_BYTES, Row, is_comment, is_total, plain, read_text, split_rows
+from topologies.graphs import folded, from_networkx, whole_number
 
 # What networkx allows after an edge: a dict of its attributes, or a comment.
 _TRAILER = re.compile(r"[ \t](\{['}]|# )[^\r\n]*")
@@ -46,10 +46,10 @@ def _graphml(path: Path, names: Sequence[str]) -> nx.Graph:
     except (ParseError, nx.NetworkXError, LookupError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: not usable as GraphML: {error}") from error
     # Editors make up ids such as n0, and keep what the user typed in an attribute.
-    known = {name.casefold() for name in names}
+    known = {folded(name) for name in names}
     for attribute in ("name", "label"):
         typed = {node: str(text) for node, text in nx.get_node_attributes(graph, attribute).items()}
-        if len(typed) == len(graph) and {text.casefold() for text in typed.values()} == known:
+        if len(typed) == len(graph) and {folded(text) for text in typed.values()} == known:
             return nx.relabel_nodes(graph, typed)
     if all(node[:1] == "n" and node[1:].isdigit() and node not in known for node in graph):
         return nx.relabel_nodes(graph, lambda node: node[1:])
@@ -59,13 +59,18 @@ def _graphml(path: Path, names: Sequence[str]) -> nx.Graph:
 def _edge_list(path: Path, names: Sequence[str]) -> nx.Graph:
     table = split_rows(path, _TRAILER.sub("", read_text(path)))
     rows = [row for row in table.rows if not is_comment(row)]
-    known = {name.casefold() for name in names}
+    known = {folded(name) for name in names}
+    if rows and is_total(rows[-1]) and folded(rows[-1].cells[0]) not in known:
+        rows.pop()
+    # A table that stands away from a sheet's corner has empty columns.
+    used = {place for row in rows for place, cell in enumerate(row.cells) if cell}
+    rows = [Row(line, [c for k, c in enumerate(cells) if k in used]) for line, cells in rows]
     start, columns = _first_edge(rows, known)
-    above = [row.cells for row in rows[:start]]
+    above = {tuple(row.cells) for row in rows[:start]}
     graph = nx.Graph()
     for row in rows[start:]:
         ends = [table.text(row, column) for column in columns]
-        if row.cells in above:  # a header repeated, as on each page of a printout
+        if tuple(row.cells) in above:  # a header repeated, as on each page of a printout
             continue
         if not all(ends):
             raise table.error(row, f"an edge needs two nodes, and the row has {row.cells[:4]}")
@@ -82,9 +87,8 @@ def _first_edge(rows: Sequence[Row], known: set[str]) -> tuple[int, tuple[int, i
         for first, second in _END_COLUMNS:
             if first in header and second in header and not known & {first, second}:
                 return place + 1, (header.index(first), header.index(second))
-        # One name is enough, so that a mistyped first edge is not taken for a title.
-        ends = [cell for cell in row.cells[:2] if cell]
-        numbers = [whole_number(cell) is not None for cell in ends]
-        if len(ends) == 2 and (all(numbers) or any(cell.casefold() in known for cell in ends)):
+        # One good end is enough, so that a mistyped first edge is not taken for a title.
+        ends = row.cells[:2]
+        if len(ends) == 2 and any(folded(x) in known or whole_number(x) is not None for x in ends):
             return place, (0, 1)
     return next((place for place, row in enumerate(rows) if len(row.cells) > 1), len(rows)), (0, 1)

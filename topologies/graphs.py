@@ -1,10 +1,12 @@
 """Graphs by shape, from edges, and from networkx."""
 
 import math
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 
 import networkx as nx
 import numpy as np
+from scipy.sparse import coo_array
 
 SHAPES = ("ring", "line", "grid", "star", "complete", "geometric")
 MAX_NODES = 1_000_000
@@ -85,6 +87,11 @@ def check_connected(graph: nx.Graph, names: Sequence[str] | None = None) -> None
         )
 
 
+def folded(name: str) -> str:
+    """`name` apart from its letter case and the way its accents are encoded."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def whole_number(label: object) -> int | None:
     """The number that a label such as 3, "3" or "3.0" stands for, if any."""
     try:
@@ -96,11 +103,11 @@ def whole_number(label: object) -> int | None:
 
 def _places(labels: Sequence[Hashable], names: Sequence[str] | None) -> dict[Hashable, int]:
     n = len(labels) if names is None else len(names)
-    by_name = {name.casefold(): place for place, name in enumerate(names or ())}
+    by_name = {folded(name): place for place, name in enumerate(names or ())}
     if len(by_name) < len(names or ()):  # names that differ only in case must match exactly
         by_name = {}
     by_name |= {name: place for place, name in enumerate(names or ())}
-    named = {x: by_name.get(str(x), by_name.get(str(x).casefold(), -1)) for x in labels}
+    named = {x: by_name.get(str(x), by_name.get(folded(str(x)), -1)) for x in labels}
     if all(place >= 0 for place in named.values()):
         return named
     numbered = {x: number for x in labels if (number := whole_number(x)) is not None}
@@ -143,7 +150,9 @@ def _grid(n: int, sides: Sequence[int] | None) -> nx.Graph:
 
 
 def _geometric(n: int, radius: float | None, seed: int) -> nx.Graph:
-    from scipy.spatial import KDTree  # slow to import, and no other shape needs it
+    # Slow to import, and no other shape needs them.
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
 
     if radius is not None and not radius > 0:
         raise ValueError(f"the radius should be positive, not {radius}")
@@ -151,9 +160,8 @@ def _geometric(n: int, radius: float | None, seed: int) -> nx.Graph:
     reach = radius or math.sqrt(math.log(n + 1) / (math.pi * n))
     while True:
         _check_edge_count((int(tree.count_neighbors(tree, reach)) - n) // 2)
-        graph = nx.empty_graph(n)
-        graph.add_edges_from(sorted(tree.query_pairs(reach)))
-        if radius is not None or nx.is_connected(graph):
-            check_connected(graph)
-            return graph
+        pairs = np.unique(tree.query_pairs(reach, output_type="ndarray"), axis=0)
+        links = coo_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), shape=(n, n))
+        if radius is not None or connected_components(links)[0] == 1:
+            return from_edges(n, pairs.tolist())
         reach *= 1.2

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csc_array, csr_array, eye_array, issparse
 
 from plant_adapters.interface import Floats, Ints
 
@@ -39,7 +39,7 @@ def as_square(weights: ArrayLike | csr_array) -> csr_array:
         raise ValueError(f"W should be a square matrix, and its shape is {matrix.shape}")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    return csr_array(matrix, dtype=float)
+    return csr_array(matrix.astype(np.float64))
 
 
 def laplacian(n: int, ends: Ints, weights: Floats) -> csr_array:
@@ -58,18 +58,26 @@ def node_sums(n: int, ends: Ints, weights: Floats) -> Floats:
 
 def _sparse_radius(mixing: csr_array) -> float:
     """Lanczos is quick on well-knit graphs, and factorising on long thin ones, where it is not."""
-    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh  # slow to import
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh, splu  # slow to import
 
     # ARPACK's own start differs from call to call, and the last digits with it.
     start = np.random.default_rng(0).standard_normal(mixing.shape[0])
     eigenvalues = partial(eigsh, v0=start, tol=1e-9, return_eigenvectors=False)
+
+    def nearest(shift: float, count: int, tolerance: float) -> float:
+        """The lowest of the `count` eigenvalues nearest to `shift`."""
+        shifted = csc_array(mixing - shift * eye_array(len(start)))
+        solve = splu(shifted, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve
+        inverse = LinearOperator(mixing.shape, solve, dtype=float)
+        return float(np.min(eigenvalues(mixing, count, sigma=shift, OPinv=inverse, tol=tolerance)))
+
     centred = LinearOperator(mixing.shape, lambda x: mixing @ x - x.mean(), dtype=float)
     try:
         return float(abs(eigenvalues(centred, 1, maxiter=40)[0]))
     except ArpackError:
-        second = float(np.min(eigenvalues(mixing, 2, sigma=1 + 1e-9)))
+        second = nearest(1 + 1e-9, 2, 1e-9)
     lowest_possible = 2 * mixing.diagonal().min() - 1  # by Gershgorin's discs
     if -lowest_possible <= second:
         return second
     # The tolerance is on the distance from −1, which is tiny wherever it decides the gap.
-    return max(second, -float(eigenvalues(mixing, 1, sigma=-1 - 1e-9, tol=1e-4)[0]))
+    return max(second, -nearest(-1 - 1e-9, 1, 1e-4))

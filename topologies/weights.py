@@ -82,15 +82,21 @@ def _refuse_entry(entries: coo_array, is_bad: ArrayLike, cause: str) -> None:
 
 def _check_mixes(entries: coo_array) -> None:
     """W's powers tend to the mean just when its links connect and its cycles share no period."""
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     # A weight lost in the rounding of the sums carries nothing either.
     carries = entries.data > SUM_TOLERANCE
+    rows, columns = entries.row[carries], entries.col[carries]
+    pattern = csr_array((entries.data[carries], (rows, columns)), shape=entries.shape)
+    if (rows == columns).any() and connected_components(pattern)[0] == 1:
+        return
     links = nx.empty_graph(entries.shape[0], nx.DiGraph)
-    links.add_edges_from(np.column_stack([entries.row, entries.col])[carries].tolist())
+    links.add_edges_from(np.column_stack([rows, columns]).tolist())
     try:
         check_connected(links.to_undirected(as_view=True))
     except ValueError as error:
         raise ValueError(f"W does not mix: counting only its nonzero weights, {error}") from error
-    if nx.number_of_selfloops(links) == 0 and not nx.is_aperiodic(links):
+    if not nx.is_aperiodic(links):
         cause = "the eigenvalue −1" if nx.is_bipartite(links) else "a second eigenvalue of size 1"
         raise ValueError(
             f"W does not mix: it has {cause}, so values swing between agents for ever; "

@@ -20,7 +20,6 @@ from marl.analysis.matrices import (
     SMALL_STATES,
     Matrix,
     check_dense_size,
-    dense,
     gramians,
     is_sparse,
     pseudo_inverse,
@@ -97,8 +96,6 @@ def _evaluate(problem: Problem, bias: Floats, free: Ints, entries: Floats) -> _P
 
 def _stabilised(problem: Problem, entries: Floats) -> Floats:
     """A stable gain, if one can be reached by damping the plant and taking the damping away."""
-    identity: Matrix = sparse.eye_array(len(problem.offset), format="csr")
-    identity = identity if is_sparse(problem.A) else dense(identity)
     last_radius = np.inf
     for _ in range(50):
         loop = problem.A + problem.B @ problem.gain(entries)
@@ -107,19 +104,27 @@ def _stabilised(problem: Problem, entries: Floats) -> Floats:
         radius = spectral_radius(loop)
         if radius > last_radius - 1e-6:
             break
-        last_radius, damping = radius, 0.999 / radius
-        damped = replace(
-            problem,
-            A=damping * problem.A,
-            B=damping * problem.B,
-            Q=identity,
-            R=0 * problem.R,
-            noise_factor=identity,
-        )
+        last_radius, damped = radius, _damped(problem, loop, 0.999 / radius)
         evaluate = partial(_evaluate, damped, problem.bias(None), problem.controls)
         if (point := evaluate(entries)) is not None:
             entries = _descend(damped, evaluate, point, 1e-4).entries
     return entries
+
+
+def _damped(problem: Problem, loop: Matrix, damping: float) -> Problem:
+    """A damped plant in which every state is shaken and weighed alike, whatever its units."""
+    solved = gramians(damping / 2 * loop, problem.noise_factor @ problem.noise_factor.T, None)
+    variance = np.diag(solved[0]) if solved else np.zeros(len(problem.offset))
+    size = np.sqrt(np.where(variance > 0, variance, 1.0))
+    diagonal = partial(sparse.diags_array, format="csr") if is_sparse(problem.A) else np.diag
+    return replace(
+        problem,
+        A=damping * problem.A,
+        B=damping * problem.B,
+        Q=diagonal(size**-2),
+        R=0 * problem.R,
+        noise_factor=diagonal(size),
+    )
 
 
 def _descend(

@@ -111,9 +111,9 @@ def _connected_radius(loop: sparse.csr_array) -> float:
     if n > SMALL_STATES:
         start = np.random.default_rng(0).standard_normal(n)
         # Eigenvalues crowd together on a long chain, where only the looser tolerance is in reach.
-        for tolerance in (1e-9, 1e-5)[: 1 + (n > 1_500)]:
+        for count, tolerance in [(6, 1e-9)] + [(1, 1e-5)] * (n > 1_500):
             try:
-                values = eigs(loop, 6, v0=start, ncv=60, tol=tolerance, maxiter=60)[0]
+                values = eigs(loop, count, v0=start, ncv=60, tol=tolerance, maxiter=60)[0]
             except ArpackError:
                 continue
             return float(abs(values).max())

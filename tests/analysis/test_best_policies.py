@@ -76,9 +76,9 @@ def test_the_optimum_is_a_minimum_between_the_bound_and_the_start(seed):
 
 
 @quick
-@given(seeds)
-def test_the_optimum_is_the_same_in_any_units(seed):
-    model, random = random_plant(seed).model, np.random.default_rng(seed)
+@given(seeds, st.sampled_from([0.8, 1.1]))
+def test_the_optimum_is_the_same_in_any_units(seed, radius):
+    model, random = random_plant(seed, radius).model, np.random.default_rng(seed)
     scaled = in_units(model, 10 ** random.uniform(-4, 4, 6), 10 ** random.uniform(-4, 4, 4), 1e3)
     expected = 1e3 * analysis.best_decentralised(model).cost
     assert analysis.best_decentralised(scaled).cost == pytest.approx(expected, rel=1e-6)

@@ -26,6 +26,7 @@ def saved(tmp_path):
     "content",
     [
         CLEAN,
+        CLEAN + "Total,18.5\n",
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
@@ -105,11 +106,11 @@ def test_a_spreadsheets_error_is_no_comment(saved, first):
     assert [row.cells for row in table.rows] == [[first, "x"]]
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CELLS"])
 def test_a_file_past_a_limit_is_refused(saved, monkeypatch, limit):
     monkeypatch.setattr(tables, limit, 2)
     with pytest.raises(ValueError, match="than the limit"):
-        read_rows(saved(CLEAN))
+        read_rows(saved(CLEAN), ",")
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
