@@ -178,8 +178,8 @@ class ActorCritic(Method):
     critic: Literal["joint", "pairs"] = Field(
         "joint", description="One table over all within κ hops, or a sum of one per member."
     )
-    discount: float = Field(0.9, ge=0, lt=1, description="γ: the critic sees 1/(1 − γ) steps on.")
-    step_size: float = Field(0.1, gt=0, le=10, description="η, per deviation of the advantage.")
+    discount: float = Field(0.95, ge=0, lt=1, description="γ: the critic sees 1/(1 − γ) steps on.")
+    step_size: float = Field(0.05, gt=0, le=10, description="η, per deviation of the advantage.")
     wait_steps: int = Field(6, ge=1, le=1000, description="How long a lost message is waited for.")
 
     def learner(self, team: Team) -> Learner[State]:
@@ -197,7 +197,7 @@ class ActorCritic(Method):
             advance=advance,
             policy=_likeliest,
             counters=lambda state: {"updates": state.updates, "skipped": state.skipped},
-            default_steps=20_000,
+            default_steps=30_000,
             extras={"policy": table},
         )
 

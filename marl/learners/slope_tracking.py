@@ -42,10 +42,11 @@ _PATTERN = purpose("slope-tracking pattern")
 # Times are in pairs of ticks, and lengths in units of an input's reach.
 _BLANK_EVERY, _FIRST_BLANK = 16, 2  # these pairs have no probe, and measure the noise
 _NEAR_SHARE = 0.3  # of k that goes by hops; the rest goes by the size of the slopes
-_SIZE_RATE, _ERROR_RATE, _NOISE_RATE, _TREND_RATE, _SPREAD_RATE = 0.2, 0.15, 0.1, 0.1, 0.03
+_SIZE_RATE, _ERROR_RATE, _NOISE_RATE, _TREND_RATE, _SPREAD_RATE = 0.2, 0.15, 0.1, 0.1, 0.08
 _LEAST_TRUST = 0.01  # the floor of μ, under which the slopes would stop following x
 _YOUTH = 30  # pairs before probes and μ have fallen much
-_FIRST_STEP, _LEAST_STEP, _LONGEST_STEP = 0.2, 1e-7, 0.4
+_FIRST_STEP, _LONGEST_STEP = 0.2, 0.4
+_LEAST_STEP = 1e-3  # of the probe, so that a step can soon grow again
 _STEP_RATE = 0.2  # of the step's logarithm
 _STEADY = 0.65  # the agreement of pull and trend at which a step neither grows nor shrinks
 _HARDEST_PULL = 1.5
@@ -185,7 +186,7 @@ def _track_slopes(state: State, a: int, difference: float) -> None:
 @kernel
 def _descend(block: Block, state: State, a: int) -> None:
     state.updates[a] += 1
-    updates = state.updates[a]
+    updates, least = state.updates[a], _LEAST_STEP * state.probe_size[a]
     for i in range(block.n_inputs[a]):
         slope = state.routes.totals[a, state.routes.owned[a, 0] + i]
         spread = running(state.spread[a, i], slope * slope, updates, _SPREAD_RATE)
@@ -194,7 +195,7 @@ def _descend(block: Block, state: State, a: int) -> None:
             pull = min(max(slope / math.sqrt(spread), -_HARDEST_PULL), _HARDEST_PULL)
             state.trend[a, i] += _TREND_RATE * (pull - state.trend[a, i])
             growth = math.exp(_STEP_RATE * pull * (state.trend[a, i] - _STEADY * pull))
-            step = min(max(state.step[a, i] * growth, _LEAST_STEP), _LONGEST_STEP)
+            step = min(max(state.step[a, i] * growth, least), _LONGEST_STEP)
             state.step[a, i] = step
             state.x[a, i] = limited(block, a, i, state.x[a, i] - step * pull * _reach(state, a, i))
         window = min(1.0 + updates / 10, _LONGEST_AVERAGE)

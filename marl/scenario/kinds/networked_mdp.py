@@ -107,8 +107,12 @@ class Wireless(FiniteKind):
         return WirelessGrid(arrival, success, self.deadline_steps)
 
     def learner_defaults(self, method: str) -> Mapping[str, Any]:
-        # One table over a user and its eight neighbours would have 5·10¹¹ entries.
-        return {"critic": "pairs", "discount": 0.7} if method == "actor-critic" else {}
+        if method != "actor-critic":
+            return {}
+        # One table over a user and its eight neighbours would have 5·10¹¹ entries. And no choice
+        # outlives its packet, so the critic needs a short view and bears a quicker actor.
+        discount = self.deadline_steps / (self.deadline_steps + 1)
+        return {"critic": "pairs", "discount": discount, "step_size": 0.2}
 
     def default_steps(self) -> int:
         return 4_000

@@ -97,7 +97,9 @@ class _Costs:
 
     def __call__(self, flat: Floats) -> Floats:
         try:
-            costs = np.array([f(self._shaped(flat)) for f in self._functions], np.float64).ravel()
+            costs = np.concatenate(
+                [np.ravel(f(self._shaped(flat))) for f in self._functions], dtype=float
+            )
         except Exception as error:
             raise PlantError(f"a cost function failed: {type(error).__name__}: {error}") from error
         if len(costs) != len(self._ends):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from marl.job import Snapshot
     from plant_adapters.wind_farm import WindFarm
 
-# The published method's best on the built-in farm, with power in units of the free wind's.
+# Tuned on the built-in farm without loss, with power in units of the free wind's.
 _ZFO_STEP_SIZE, _ZFO_RADIUS = 0.08, 0.015
 
 
