@@ -60,8 +60,8 @@ class Simulation:
         self._sink = cast(IO[bytes], self._process.stdin)
         self._rows = cast(IO[bytes], self._process.stdout)
         self._ends = np.cumsum([1, *map(len, wiring[:3])]).tolist()
-        arguments = ["-d", scratch.name, "-w", str(weather.resolve()), str(model)]
-        self._trade(json.dumps({"arguments": arguments, **wiring._asdict()}).encode() + b"\n")
+        files = {"folder": scratch.name, "weather": str(weather.resolve()), "model": str(model)}
+        self._trade(json.dumps(files | wiring._asdict()).encode() + b"\n")
 
     def step(self, actuators: Floats) -> None:
         """Run one zone timestep with these values. One that is not finite is left to the model."""

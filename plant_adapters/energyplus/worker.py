@@ -11,9 +11,11 @@ means over the shorter steps of the HVAC system. A variable that the model lacks
 It is run as a script, and imports nothing of this project.
 """
 
+import contextlib
 import json
 import math
 import os
+import shutil
 import sys
 import traceback
 from array import array
@@ -47,7 +49,8 @@ class Bridge:
         runtime.callback_begin_zone_timestep_after_init_heat_balance(state, _fatal(self._begin))
         runtime.callback_end_system_timestep_after_hvac_reporting(state, _fatal(self._average))
         runtime.callback_end_zone_timestep_after_zone_reporting(state, _fatal(self._end))
-        status = int(runtime.run_energyplus(state, self._job["arguments"]))
+        arguments = ["-d", self._job["folder"], "-w", self._job["weather"], self._job["model"]]
+        status = int(runtime.run_energyplus(state, arguments))
         if status == 0 and self._handles:
             self._send(more=False)
         return status
@@ -63,7 +66,9 @@ class Bridge:
         actuators = self._handles["actuators"]
         row = self._source.read(8 * len(actuators))
         if len(row) < 8 * len(actuators):
-            os._exit(0)  # the parent has gone
+            # The parent was killed, and can no longer clear up.
+            shutil.rmtree(self._job["folder"], ignore_errors=True)
+            os._exit(0)
         for handle, value in zip(actuators, array("d", row), strict=True):
             if math.isfinite(value):
                 self._exchange.set_actuator_value(self._state, handle, value)
@@ -107,8 +112,9 @@ class Bridge:
         ]
 
     def _send(self, more: bool) -> None:
-        self._sink.write(array("d", [more, *self._before, *self._after, *self._means]))
-        self._sink.flush()
+        with contextlib.suppress(BrokenPipeError):  # the next read finds that the parent has gone
+            self._sink.write(array("d", [more, *self._before, *self._after, *self._means]))
+            self._sink.flush()
 
 
 def _fatal(callback: Callable[[], None]) -> Callable[[object], None]:

@@ -171,6 +171,15 @@ def test_a_crash_is_an_error_and_leaves_no_files():
     assert not simulation._folder.exists()
 
 
+def test_energyplus_ends_and_clears_up_when_its_parent_has_gone():
+    with office() as plant:
+        plant.start(0)
+        simulation = plant._simulation
+        simulation._process.stdin.close()
+        assert simulation._process.wait(60) == 0
+        assert not simulation._folder.exists()
+
+
 def test_a_variable_that_the_model_lacks_is_an_error_and_not_zero():
     with office() as plant:
         plant._wiring.after[5] = ("Zone Mean Air Temperature", "CELLAR")
