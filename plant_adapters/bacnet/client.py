@@ -5,6 +5,7 @@ undo a later release. Here a request is only ever sent by the coroutine that wai
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -42,6 +43,7 @@ class Network:
     retries: int = 2
     bbmd: str | None = None  # register there as a foreign device
     routers: Mapping[int, str] = field(default_factory=dict)  # by the network behind each
+    reread_s: float = math.inf  # repeat a read sooner than `timeout_s`, to keep a short step
 
 
 @dataclass(frozen=True)
@@ -193,24 +195,27 @@ class Client(comm.Client):  # type: ignore[misc]
         decode: Callable[[bytes], T],
         retries: int | None = None,
     ) -> T | Refusal:
-        cause = "does not answer"
+        network = self.network
+        # A write is not sent again early, since each one that arrives may wear the device.
+        wait_s = network.timeout_s if service == _SERVICE.writeProperty else network.reread_s
+        waits_s = [min(wait_s, network.timeout_s)] * (
+            network.retries if retries is None else retries
+        )
         async with device.turns:
-            for _ in range(1 + (self.network.retries if retries is None else retries)):
-                if not await self._has_route(device):
-                    cause = f"is on network {device.network}, for which no router answers"
-                    continue
-                try:
-                    message = await self._exchange(device, service, body)
-                except TimeoutError:
-                    cause = "does not answer"
-                    continue
-                try:
-                    return _outcome(message, service, decode)
-                except Exception:  # the decoders raise all kinds on a malformed answer
-                    cause = "gives malformed answers"
-        raise SilenceError(f"{device.address} {cause}")
+            if not await self._has_route(device):
+                raise SilenceError(
+                    f"{device.address} is on network {device.network}, for which no router answers"
+                )
+            message = await self._exchange(device, service, body, [*waits_s, network.timeout_s])
+        try:
+            return _outcome(message, service, decode)
+        except Exception as error:  # the decoders raise all kinds on a malformed answer
+            raise SilenceError(f"{device.address} gives malformed answers") from error
 
-    async def _exchange(self, device: _Device, service: int, body: bytes) -> apdu.APDU:
+    async def _exchange(
+        self, device: _Device, service: int, body: bytes, waits_s: Sequence[float]
+    ) -> apdu.APDU:
+        """Send once before each wait. A late answer to any of the tries will do."""
         while (invoke_id := (device.invoke_id + 1) % 256) in device.waiting:
             device.invoke_id = invoke_id
         device.invoke_id = invoke_id
@@ -219,11 +224,14 @@ class Client(comm.Client):  # type: ignore[misc]
         request.apduMaxResp = apdu.encode_max_apdu_length_accepted(1476)
         waiter = device.waiting[invoke_id] = asyncio.get_running_loop().create_future()
         try:
-            async with asyncio.timeout(self.network.timeout_s):
+            for wait_s in waits_s:
                 await self.request(request.encode())
-                return await waiter
+                await asyncio.wait([waiter], timeout=wait_s)
+                if waiter.done():
+                    return waiter.result()
         finally:
             del device.waiting[invoke_id]
+        raise SilenceError(f"{device.address} does not answer")
 
     async def _has_route(self, device: _Device) -> bool:
         """Find the router first, or the network layer would hold a request and send it late."""
@@ -232,11 +240,14 @@ class Client(comm.Client):  # type: ignore[misc]
             return True
         if router := self.network.routers.get(network):
             await self._link.routing.update_router_references(None, IPv4Address(router), [network])
-        else:
+            return True
+        for _ in range(1 + self.network.retries):
             with suppress(TimeoutError):
                 search = self._link.finder.who_is_router_to_network(network=network)
                 await asyncio.wait_for(search, self.network.timeout_s)
-        return bool(await known.get_path_info(None, network))
+            if await known.get_path_info(None, network):
+                return True
+        return False
 
 
 def _outcome(message: apdu.APDU, service: int, decode: Callable[[bytes], T]) -> T | Refusal:

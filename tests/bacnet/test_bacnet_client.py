@@ -185,6 +185,13 @@ async def test_a_write_is_tried_as_often_as_asked_and_not_once_cancelled():
             mute.recv(100)
 
 
+async def test_a_lost_read_is_repeated_without_waiting_for_the_timeout(room):
+    answers = iter([lambda request: None, *[room.device.answer] * 2])
+    room.device.answer = lambda request: next(answers)(request)
+    async with Client(Network(ANY, timeout_s=600, reread_s=0.01)) as client:
+        assert await asyncio.wait_for(client.read(room.device.address, [ROOM]), 60) == [[23]]
+
+
 async def test_a_dead_device_delays_no_other(make_room):
     dead, *alive = (make_room().device for _ in range(6))
     dead.loss = 1.0

@@ -135,7 +135,8 @@ class Bacnet(WriteLimits):
         """The plant, on this journal and clock. Its zones touch in the order of the file."""
         timeout_s = self.timeout_s or sorted([*_TIMEOUT_RANGE_S, self.dt_s / 4])[1]
         routers = {int(network): host for network, host in self.routers.items()}
-        network = Network(names.parse_bind(self.bind), timeout_s, self.retries, self.bbmd, routers)
+        own, reread_s = names.parse_bind(self.bind), self.timeout_s or self.dt_s / 4
+        network = Network(own, timeout_s, self.retries, self.bbmd, routers, reread_s)
         self.rules(context, "cooling")  # so that a fault in these keys is not put down to a zone
         setups = []
         for index, zone in enumerate(self.zone):
