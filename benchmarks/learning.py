@@ -38,12 +38,10 @@ def measure(case, method, seeds):
         seeds = min(seeds, 3 if method == DEFAULT else 1)
     run, setting = product, {}
     if method != DEFAULT:
-        # A large plant averages its noise out, so that one short run ranks the settings.
-        length = horizon // 4 if is_large else horizon
         if is_large and method == "indirect":
             setting = {"dither": 3}  # each fit takes seconds here
         else:
-            setting = PEERS[method].tuned(case, length, min(seeds, 2))
+            setting = PEERS[method].tuned(case, horizon, min(seeds, 2))
         run = partial(PEERS[method].run, **setting)
     steps = checkpoints(horizon, budget, 10 * budget)
     curves = [run(case, seed, steps) for seed in range(seeds)]

@@ -186,11 +186,11 @@ class Peer(NamedTuple):
 
 PEERS = {
     "talk's algorithm": Peer(
-        zodpo, {"episode": (1, 3, 12), "radius": (0.06, 0.18, 0.5), "move": (0.02, 0.1, 0.35)}
+        zodpo, {"episode": (1, 3, 12), "radius": (0.06, 0.18, 0.5), "move": (0.02, 0.1, 0.35, 1)}
     ),
     "SPSA": Peer(
         partial(centralised, spsa), {"episode": (2, 6), "probe": (0.7, 2), "rate": (0.4, 2, 10)}
     ),
-    "CMA-ES": Peer(partial(centralised, cma_es), {"episode": (2, 6, 20), "sigma": (1, 3)}),
+    "CMA-ES": Peer(partial(centralised, cma_es), {"episode": (2, 6, 20), "sigma": (0.4, 1, 3)}),
     "indirect": Peer(partial(centralised, indirect), {"dither": (1, 3)}),
 }

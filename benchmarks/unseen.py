@@ -28,7 +28,7 @@ def measure(seed, index):
     states = len(case.model.x0)
     cap = 200_000 if states <= 40 else 100_000 if states <= 100 else 50_000
     peer = PEERS["CMA-ES"]
-    setting = peer.tuned(case, cap, 2 if states <= 40 else 1)
+    setting = peer.tuned(case, cap, 2 if states <= 12 else 1)
     runs = [peer.run(case, run, checkpoints(cap), **setting) for run in range(SEEDS)]
     needed = quantile(curve.steps_to(0.05) for curve in runs)
     steps = max(20, int(min(needed, cap)) // 2)
