@@ -80,7 +80,8 @@ class WindFarm(ObjectivePlant):
 
     def _speeds(self, induction: Floats) -> Floats:
         """The wind (N,) at each rotor, as a share of the free stream."""
-        speeds: Floats = np.maximum(1 - 2 * np.sqrt(self._wakes @ induction**2), 0.0)
+        squares = np.asarray(self._wakes @ induction**2, np.float64)
+        speeds: Floats = np.maximum(1 - 2 * np.sqrt(squares), 0.0)
         return speeds
 
     def _loss_and_gradient(self, a: Floats) -> tuple[float, Floats]:

@@ -26,6 +26,7 @@ from plant_adapters.interface import Bools, Floats, Ints, Readings
 
 _ACTION = purpose("actor-critic action")
 _UNKNOWN = -1e300  # below any code or value, so that a maximum merges what two agents know
+_PATIENCE = 50  # steps in a row, after which a member counts as away
 _LEAST_CRITIC_RATE = 0.02
 _MEAN_RATE = 0.002
 _BASELINE_RATE = 0.02
@@ -46,6 +47,7 @@ class State(NamedTuple):
     visits: Floats  # (entries,)
     # (n, M, 2H) by neighbourhood member: s·A + a of tick t at t % H, and its Q value H further on
     known: Floats
+    missing: Floats  # (n, 2, M) misses in a row of each member's code, and of its Q value
     rewards: Floats  # (n, H) the agent's own
     mean_reward: Floats  # (n,)
     last_tick: Ints  # (n,)
@@ -101,11 +103,29 @@ def _merge(state: State, a: int, e: int, message: Floats) -> None:
 @kernel
 def _entries(state: State, a: int, codes: Floats) -> Ints:
     """The places in `q` of the entries that add up to Q(z)."""
-    layout = state.layout
+    layout, codes = state.layout, np.maximum(codes, 0.0)  # an absent member stands still at 0
     places = layout.strides[a, : len(codes)] * codes
     if layout.joint:
-        return layout.offsets[a, :1] + int(total(places))
-    return layout.offsets[a, : len(codes)] + (places + codes[0]).astype(np.int64)
+        return np.full(1, layout.offsets[a, 0] + int(total(places)))
+    entries: Ints = layout.offsets[a, : len(codes)] + (places + codes[0]).astype(np.int64)
+    return entries
+
+
+@kernel
+def _complete(heard: Floats, missing: Floats) -> bool:
+    """Whether `heard` holds the agent's own entry, and every member's that is worth waiting for.
+
+    `missing` counts each member's misses in a row. A minority that has long been away is left out.
+    """
+    if heard.min() > _UNKNOWN:
+        missing[:] = 0.0
+        return True
+    absent, late = 0, False
+    for member in range(len(heard)):
+        missing[member] = missing[member] + 1.0 if heard[member] == _UNKNOWN else 0.0
+        absent += int(missing[member] > _PATIENCE)
+        late = late or 0.0 < missing[member] <= _PATIENCE
+    return heard[0] > _UNKNOWN and not late and 2 * absent < len(heard)
 
 
 @kernel
@@ -114,7 +134,7 @@ def _criticise(state: State, a: int, tick: int) -> None:
     depth, known = state.rewards.shape[1], state.known[a, : state.layout.n_members[a]]
     now, then = known[:, tick % depth], known[:, (tick + 1) % depth]
     reward = state.rewards[a, tick % depth]
-    if min(reward, now.min(), then.min()) == _UNKNOWN:
+    if not _complete(np.minimum(now, then), state.missing[a, 0]) or reward == _UNKNOWN:
         return
     state.samples[a] += 1
     state.mean_reward[a] = running(state.mean_reward[a], reward, state.samples[a], _MEAN_RATE)
@@ -130,15 +150,15 @@ def _criticise(state: State, a: int, tick: int) -> None:
 
 @kernel
 def _improve(state: State, a: int, tick: int) -> bool:
-    """Step the policy along the sample of `tick`, if every member's Q value for it has come."""
+    """Step the policy along the sample of `tick`, if the members' Q values for it have come."""
     depth, actions = state.rewards.shape[1], state.layout.n_actions[a]
     values = state.known[a, : state.layout.n_members[a], depth + tick % depth]
-    if values.min() == _UNKNOWN:
+    if not _complete(values, state.missing[a, 1]):
         return False
     own, action = divmod(int(state.known[a, 0, tick % depth]), actions)
     state.tries[a, own] += 1
     count = state.tries[a, own]
-    advantage = total(values) - state.baseline[a, own]
+    advantage = total(values * (values > _UNKNOWN)) - state.baseline[a, own]
     state.baseline[a, own] += _BASELINE_RATE * advantage
     spread = running(state.spread[a, own], advantage * advantage, count, _MEAN_RATE)
     state.spread[a, own] = spread
@@ -180,7 +200,7 @@ class ActorCritic(Method):
     )
     discount: float = Field(0.95, ge=0, lt=1, description="γ: the critic sees 1/(1 − γ) steps on.")
     step_size: float = Field(0.05, gt=0, le=10, description="η, per deviation of the advantage.")
-    wait_steps: int = Field(6, ge=1, le=1000, description="How long a lost message is waited for.")
+    wait_steps: int = Field(12, ge=1, le=1000, description="How long a lost message is waited for.")
 
     def learner(self, team: Team) -> Learner[State]:
         hoods = Neighbourhoods(team, self.kappa, joint=self.critic == "joint")
@@ -219,6 +239,7 @@ class ActorCritic(Method):
             q=np.zeros(entries),
             visits=np.zeros(entries),
             known=np.full((n, layout.n_members.max(), 2 * depth), _UNKNOWN),
+            missing=np.zeros((n, 2, layout.n_members.max())),
             rewards=np.full((n, depth), _UNKNOWN),
             mean_reward=np.zeros(n),
             last_tick=np.full(n, -1),

@@ -118,10 +118,15 @@ def test_rewards_in_other_units_give_the_same_policy():
     assert np.array(policies[0]) == pytest.approx(np.array(policies[1]))
 
 
-def test_nothing_is_learned_from_unheard_or_invalid_neighbours():
-    assert not Rig(line([(2, 2)] * 3)).run(100, loss=1.0).state.updates.any()
-    rig = Rig(line([(2, 2)] * 5), first_tick=10**9).run(100, away=[0])
+def test_agents_that_hear_nobody_learn_nothing():
+    assert not Rig(line([(2, 2)] * 3)).run(200, loss=1.0).state.updates.any()
+
+
+def test_agents_wait_for_a_neighbour_that_is_away_and_then_go_on_without_it():
+    rig = Rig(line([(2, 2)] * 5), first_tick=10**9).run(45, away=[0])
     assert (rig.state.updates > 0).tolist() == [False, False, False, True, True]
+    assert (rig.run(100, away=[0]).state.updates > 0).tolist() == [False, True, True, True, True]
+    assert rig.run(100).state.updates[0] > 50
 
 
 def wireless(**keys):

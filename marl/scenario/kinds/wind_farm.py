@@ -82,7 +82,7 @@ class Farm(PlantKind):
         greedy = -float(plant.costs(np.concatenate([zone.bias for zone in plant.zones])).sum())
         learned = -float(plant.costs(snapshot.bias[:, 0]).sum())
         return {
-            "power_mw": learned,
+            "megawatts": learned,
             "share_of_best_power": learned / plant.best_power_mw,
             "share_of_best_power_if_greedy": greedy / plant.best_power_mw,
         }
