@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from plant_adapters.energyplus.zones import (
 from plant_adapters.interface import Floats, PlantError, Readings
 from plant_adapters.setpoints import MIN_GAP_K, SetpointRules
 
+_SETTLE_HOURS = 4  # the air follows a setpoint at once, but walls and floors take hours
 _OCCUPIED_SHARE = 0.25  # of the zone's peak number of people
 _TEMPERATURE = "Zone Mean Air Temperature"
 _PEOPLE = "Zone People Occupant Count"
@@ -61,7 +62,10 @@ class EnergyPlusPlant:
         self, study: Study, zones: Sequence[ConditionedZone], rules: SetpointRules, target_c: Floats
     ) -> None:
         self.study, self.rules, self.target_c = study, rules, target_c
-        self.zones = [rules.spec(zone.name, c) for zone, c in zip(zones, target_c, strict=True)]
+        self.zones = [
+            replace(rules.spec(zone.name, c), settle_steps=_SETTLE_HOURS * study.steps_per_hour)
+            for zone, c in zip(zones, target_c, strict=True)
+        ]
         self.edges = neighbours(study.idf, zones)
         self.dt_s = 3600 / study.steps_per_hour
         self._keys = [zone.key for zone in zones]

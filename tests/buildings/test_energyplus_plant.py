@@ -217,6 +217,7 @@ def test_built_in_scenarios_learn_in_june_and_july_and_hold_out_august(name):
     plant, steps = build_held_out(scenario)
     assert (scenario.plant.default_steps(), steps) == (61 * DAY, 31 * DAY)
     assert plant.study.period.first.month == 8
+    assert plant.zones[0].settle_steps == 24
 
 
 def test_a_run_ends_with_its_evaluation(tmp_path):
