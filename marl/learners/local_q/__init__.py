@@ -13,7 +13,8 @@ from pydantic import Field
 
 from marl.core.learner import Learner, Method
 from marl.core.team import Team
-from marl.learners.local_q.state import WIDTH, State, initial_state
+from marl.learners.local_q.prices import WIDTH
+from marl.learners.local_q.state import State, initial_state
 from marl.learners.local_q.tick import act, advance, emit
 from plant_adapters.interface import Floats
 
@@ -52,9 +53,9 @@ class LocalQ(Method):
             advance=advance,
             policy=_recommended,
             counters=lambda state: {
-                "updates": state.updates,
-                "skipped": state.skipped,
-                "retreats": state.retreats,
+                "updates": state.critic.fits,
+                "skipped": state.prices.skipped,
+                "retreats": state.guard.retreats,
             },
             default_steps=_DEFAULT_SETTLINGS * max(settle_steps, 4),
         )
@@ -63,4 +64,5 @@ class LocalQ(Method):
 def _recommended(state: State) -> tuple[Floats, Floats]:
     """The averaged policy, with its columns back in the plant's order."""
     places = np.argsort(state.order, axis=1)[:, None, :]
-    return np.take_along_axis(state.average[:, :, 1:], places, 2), state.average[:, :, 0].copy()
+    average = state.steering.average
+    return np.take_along_axis(average[:, :, 1:], places, 2), average[:, :, 0].copy()

@@ -1,7 +1,7 @@
 """An agent's Q function for its own cost, by least-squares temporal differences.
 
-Q is quadratic in z, so it is linear in the products ψ = (z_i z_j), i ≤ j, numbered by `term`. The
-sums that it is solved from hold no policy, so old samples serve every new one.
+Q is linear in ψ, and solves c = J + Q − Q' as well as the remembered sums allow. J, the cost to
+expect, takes the terms made of 1 and measured signals alone: no input changes their future.
 """
 
 import math
@@ -10,244 +10,195 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.core.kernel import kernel
-from marl.core.team import Block
-from marl.learners.local_q.state import State
-from plant_adapters.interface import Floats
+from marl.learners.local_q.memory import TINY, Memory, corner, product, term
+from plant_adapters.interface import Floats, Ints
 
-TINY = 1e-150  # keeps a quotient finite when a cost is exactly zero
-_RIDGE = 1e-9  # of the sums' trace; settles the terms that no sample tells apart
+_RIDGE = 1e-9  # settles the terms that no sample tells apart
+_NOISE_RATE = 0.12  # the least by which one fit moves the noise
+# The prior on the quadratic terms, in units of the cost of the observations' swings.
+_VALUE_WIDTH = 1.0  # per settling step
+_GAIN_WIDTH = 1.0
+_CURVATURE_MEAN = 0.2
+_CURVATURE_WIDTH = 0.5
+_MISFIT_SHARE = 0.3  # what the observations do not explain counts as swings too, this much
+# The test for a lasting disturbance that the agent does not observe.
+_USUAL_PERSISTENCE = 0.12
+_LONGEST_LAG = 4.0  # steps
+_PERSISTENCE_RATE = 0.02  # per lesson
+_SLIGHT = 0.005  # a misfit below this share of the cost's variance does not count
+_DISTRUST = 100.0
 
 
-class Fit(NamedTuple):
-    """What a fit gives besides Q, as coefficients of ψ."""
+class Critic(NamedTuple):
+    """Arrays for n agents. The (n, F) ones are coefficients of ψ."""
 
-    stage: Floats  # the cost of one step
-    variance: Floats  # of Q's coefficients
+    settle_steps: int
+    q: Floats  # (n, F) J and Q
+    variance: Floats  # (n, F) of q
+    stage: Floats  # (n, F) the cost of one step
+    noise: Floats  # (n,) variance of the temporal difference
+    persistence: Floats  # (n,) autocorrelation of what `stage` leaves unexplained
+    trust: Floats  # (n,) in the observations as a state, from 0 to 1
+    fits: Ints  # (n,)
+
+
+def new_critic(memory: Memory, settle_steps: int) -> Critic:
+    """A critic that has seen nothing."""
+    n = len(memory.paid)
+    q, variance, stage = (np.zeros_like(memory.paid) for _ in range(3))
+    fits = np.zeros(n, np.int64)
+    return Critic(settle_steps, q, variance, stage, np.zeros(n), np.zeros(n), np.ones(n), fits)
 
 
 @kernel
-def term(i: int, j: int) -> int:
-    """The place of z_i z_j in ψ, for i ≤ j. The terms of (1, φ) come first."""
-    return j * (j + 1) // 2 + i
+def refit(critic: Critic, memory: Memory, a: int, now: Floats, later: Floats, keep: float) -> None:
+    """Solve for agent a's Q, given what `absorb` returned."""
+    size, steps, costs = now.shape[0], now.shape[1], memory.costs[a]
+    same, paid = corner(memory.same[a], size, size), corner(memory.paid[a:], 1, size)
+    inverse = _inverse(same, np.zeros((1, size)))
+    left = _left_over(costs, product(paid, inverse), now)
+    if memory.centred[a]:  # a policy without a bias has nothing but its feedback to learn
+        _test_state(critic, a, costs, left)
+    damping = _damping(memory, a, size, same[0, 0] * (1 / critic.trust[a] - 1))
+    stage = product(paid, _inverse(same, damping))
+    mean, firmness = _prior(critic, memory, a, stage[0], math.sqrt(_lagged(left, 0)))
 
-
-@kernel
-def in_frame(state: State, a: int, k: int, z: Floats) -> float:
-    """Entry k of the sample `z` in agent a's frame, which is lower triangular."""
-    total = 0.0
-    for j in range(k + 1):
-        total += state.frame[a, k, j] * z[j]
-    return total
+    bellman = corner(same, size, size)  # Σ (ψ − ψ') ψᵀ
+    for f in range(term(0, 1 + memory.n_signals[a]), size):
+        for g in range(size):
+            bellman[f, g] -= memory.onward[a, g, f]
+        for t in range(steps):
+            now[f, t] -= later[f, t]
+    projected = product(bellman, inverse)
+    normal, target = product(projected, bellman), product(paid, projected)
+    rate = 1.0 if keep == 0 else max(0.6 * (1 - keep), _NOISE_RATE)
+    if keep == 0:
+        critic.noise[a] = _spread(costs, steps)
+    for _ in range(2):  # the noise weighs the prior, and follows from the fit
+        diagonal, pulled = corner(damping, 1, size), corner(target, 1, size)
+        for f in range(size):
+            diagonal[0, f] += critic.noise[a] * firmness[f]
+            pulled[0, f] += critic.noise[a] * firmness[f] * mean[f]
+        covariance = _inverse(normal, diagonal)
+        q = product(pulled, covariance)
+        left = _left_over(costs, q, now)
+        noise = _lagged(left, 0) / (1 - size / same[0, 0])
+        critic.noise[a] += rate * (noise - critic.noise[a])
+        for f in range(size):
+            critic.q[a, f], critic.stage[a, f] = q[0, f], stage[0, f]
+            critic.variance[a, f] = critic.noise[a] * covariance[f, f]
+    critic.fits[a] += 1
 
 
 @kernel
 def temporal_difference(
-    state: State, a: int, p: int, m: int, z: Floats, outcome: Floats, cost: float
+    q: Floats, p: int, m: int, n_signals: int, now: Floats, later: Floats, cost: float
 ) -> float:
-    """The part of a step's cost that neither Q nor the price explains."""
-    total = cost - state.mean_cost[a]
+    """c − J − Q + Q' for one step, from its sample and its outcome in the frame."""
+    f = 0
     for j in range(1 + p + m):
-        now = in_frame(state, a, j, z)
-        later = in_frame(state, a, j, outcome) if j <= p else 0.0
         for i in range(j + 1):
-            before = in_frame(state, a, i, z)
-            change = later * in_frame(state, a, i, outcome) - now * before
-            total += (1 + (i < j)) * state.q[a, i, j] * change
-            if i <= p < j:
-                total -= state.price[a, j - 1 - p, i] * before * now / state.frame[a, j, j]
-    return float(total)
+            cost -= q[f] * now[i] * now[j]
+            if n_signals < j <= p:
+                cost += q[f] * later[i] * later[j]
+            f += 1
+    return cost
 
 
 @kernel
-def refit(block: Block, state: State, a: int) -> Fit:
-    """Add a full lesson to the sums, in a frame that suits today's policy, and solve for Q."""
-    p, m, steps = block.n_observations[a], block.n_inputs[a], state.lesson_steps[a]
-    d = 1 + p + m
-    size = term(0, d)
-    change, keep = _reframe(state, a, p, m)
-    now, later = np.zeros((steps, size)), np.zeros((steps, size))
-    for t in range(steps):
-        _products(state, a, d, state.samples[a, t], now[t])
-        _products(state, a, 1 + p, state.outcomes[a, t], later[t])
-    lift = _lifted(change)
-    same = _carried(state.same[a], lift, keep, now, now)
-    onward = _carried(state.onward[a], lift, keep, now, later)
-    paid = keep * (lift @ state.paid[a, :size].copy()) + now.T @ state.costs[a, :steps].copy()
-    for f in range(size):
-        state.paid[a, f] = paid[f]
+def _test_state(critic: Critic, a: int, costs: Floats, left: Floats) -> None:
+    """Set `trust` from what the cost of one step leaves unexplained.
 
-    inverse = _inverse(same, np.zeros(size))
-    stage = inverse @ paid
-    prior, width = _prior(state, p, d, stage, _misfit(state, a, now @ stage))
-    # The Bellman equation c = J + Q − Q', with the mean cost J in the place of Q's constant.
-    bellman = same - onward
-    for f in range(size):
-        bellman[f, 0] = same[f, 0]
-    for t in range(steps):
-        for f in range(1, size):
-            now[t, f] -= later[t, f]
-    projected = bellman.T @ inverse
-    normal, target = projected @ bellman, projected @ paid
-    rate = 0.6 * max(1 - keep, 0.2)
-    if state.updates[a] == 0:
-        state.noise[a], rate = _misfit(state, a, np.full(steps, stage[0])), 1.0
-    for _ in range(2):  # the noise weighs the prior, and follows from the fit
-        firmness = state.noise[a] / (width * width + TINY)
-        firmness[0] = 0.0
-        covariance = _inverse(normal, firmness)
-        q = covariance @ (target + firmness * prior)
-        noise = _misfit(state, a, now @ q) / (1 - size / same[0, 0])
-        state.noise[a] += rate * (noise - state.noise[a])
+    If that outlasts the settling time, something slow and unseen, such as weather, drives the
+    cost. It drives the observations as well, and Q would blame them for it.
+    """
+    square = _lagged(left, 0) + _SLIGHT * _spread(costs, len(left)) + TINY
+    persistence = _lagged(left, min(critic.settle_steps, int(_LONGEST_LAG))) / square
+    rate = max(_PERSISTENCE_RATE, 1 / (1 + critic.fits[a]))
+    critic.persistence[a] += rate * (persistence - critic.persistence[a])
+    critic.trust[a] = 1 / (1 + _DISTRUST * max(0.0, critic.persistence[a] - _USUAL_PERSISTENCE))
 
-    state.mean_cost[a], q[0] = q[0], 0.0
-    variance = np.zeros(size)
-    for j in range(d):
+
+@kernel
+def _damping(memory: Memory, a: int, size: int, weight: float) -> Floats:
+    """(1, F): `weight` on the terms with an observation that the inputs move."""
+    p, first = memory.n_observations[a], 1 + memory.n_signals[a]
+    damping = np.zeros((1, size))
+    for j in range(first, 1 + p + memory.n_inputs[a]):
         for i in range(j + 1):
-            f = term(i, j)
-            state.q[a, i, j] = q[f] / (1 + (i < j))
-            variance[f] = state.noise[a] * covariance[f, f]
-    return Fit(stage, variance)
+            if j <= p or first <= i <= p:
+                damping[0, term(i, j)] = weight
+    return damping
 
 
 @kernel
-def _reframe(state: State, a: int, p: int, m: int) -> tuple[Floats, float]:
-    """Move the frame to the policy and the samples. Gives the change, and the old sums' weight."""
-    d, steps, frame = 1 + p + m, state.lesson_steps[a], state.frame[a]
-    first = state.updates[a] == 0
-    undo = np.linalg.inv(frame[:d, :d].copy())
-    for i in range(m):
-        for k in range(1 + p):
-            frame[1 + p + i, k] = -state.policy[a, i, k] / state.probe_size[a, i]
-        frame[1 + p + i, 1 + p + i] = 1 / state.probe_size[a, i]
-    if first and state.learns_bias[a]:
-        for k in range(1, 1 + p):
-            frame[k, 0] = -state.samples[a, 0, k]
-    moments = np.zeros((d, d))
-    for j in range(d):
-        for i in range(j + 1):
-            moments[i, j] = moments[j, i] = state.same[a, 0, term(i, j)]
-    change = frame[:d, :d].copy() @ undo
-    moments = change @ moments @ change.T
-
-    # Samples whose inputs are many probes away from today's policy say little about it.
-    distance = 0.0
-    for k in range(1 + p, d):
-        distance += moments[k, k] / (m * moments[0, 0] + TINY)
-    near = min(1.0, state.k.far / (distance + TINY)) ** 2
-    state.age[a] = state.age[a] * near**state.k.ag + 1
-    keep = near * (1 - state.k.win / (state.age[a] + state.k.win - 1)) if state.age[a] > 1 else 0.0
-    for j in range(1 + p):
-        for i in range(j + 1):
-            total = keep * moments[i, j]
-            for t in range(steps):
-                z = state.samples[a, t]
-                total += in_frame(state, a, i, z) * in_frame(state, a, j, z)
-            moments[i, j] = moments[j, i] = total
-    _whiten(state, a, p, moments, first)
-    return frame[:d, :d].copy() @ undo, keep
-
-
-@kernel
-def _whiten(state: State, a: int, p: int, moments: Floats, first: bool) -> None:
-    """Gram–Schmidt on the frame's rows for φ. A φ that does not move loses its `reach`."""
-    frame, count = state.frame[a], moments[0, 0]
-    for k in range(1, 1 + p):
-        whole = moments[k, k]
-        for j in range(0 if state.learns_bias[a] else 1, k):
-            if j == 0 or state.reach[a, 0, j] > 0:
-                _add_row(frame, moments, k, j, -moments[k, j] / moments[j, j])
-        moves = moments[k, k] > 1e-10 * whole and moments[k, k] > TINY
-        if moves:
-            stretch = math.sqrt(count / moments[k, k])
-            _add_row(frame, moments, k, k, (stretch if first else min(stretch, 10.0)) - 1)
-        for i in range(state.reach.shape[1]):
-            state.reach[a, i, k] = moves
-
-
-@kernel
-def _add_row(frame: Floats, moments: Floats, k: int, j: int, factor: float) -> None:
-    """φ_k += factor · φ_j, in the frame and in its second moments."""
-    size = moments.shape[0]
-    for i in range(size):
-        frame[k, i] += factor * frame[j, i]
-        moments[k, i] += factor * moments[j, i]
-    for i in range(size):
-        moments[i, k] += factor * moments[i, j]
-
-
-@kernel
-def _products(state: State, a: int, d: int, z: Floats, psi: Floats) -> None:
-    """Fill `psi` with the products of the first d entries of `z` in the frame."""
-    for j in range(d):
-        psi[term(0, j)] = in_frame(state, a, j, z)
-        for i in range(1, j + 1):
-            psi[term(i, j)] = psi[term(0, i)] * psi[term(0, j)]
-
-
-@kernel
-def _lifted(change: Floats) -> Floats:
-    """The matrix that maps ψ(z) to ψ(change z)."""
-    d = change.shape[0]
-    lift = np.zeros((term(0, d), term(0, d)))
-    for j in range(d):
-        for i in range(j + 1):
-            for r in range(i + 1):
-                for s in range(j + 1):
-                    lift[term(i, j), term(min(r, s), max(r, s))] += change[i, r] * change[j, s]
-    return lift
-
-
-@kernel
-def _carried(sums: Floats, lift: Floats, keep: float, left: Floats, right: Floats) -> Floats:
-    """Carry `sums` into the new frame, fade them, and add the lesson's Σ left rightᵀ."""
-    size = lift.shape[0]
-    old, new = lift @ sums[:size, :size].copy() @ lift.T, left.T @ right
-    for f in range(size):
-        for g in range(size):
-            sums[f, g] = new[f, g] = new[f, g] + keep * old[f, g]
-    return new
-
-
-@kernel
-def _inverse(matrix: Floats, diagonal: Floats) -> Floats:
-    """The inverse of a positive semidefinite matrix plus a diagonal, and a little ridge."""
-    padded = matrix.copy()
-    for f in range(len(diagonal)):
-        padded[f, f] += diagonal[f] + _RIDGE * (matrix[0, 0] + matrix[f, f])
-    inverse: Floats = np.linalg.inv(padded).T.copy()
-    return inverse
-
-
-@kernel
-def _misfit(state: State, a: int, predicted: Floats) -> float:
-    """The mean square of what `predicted` leaves of the lesson's costs."""
-    total = 0.0
-    for t in range(len(predicted)):
-        total += (state.costs[a, t] - predicted[t]) ** 2
-    return total / len(predicted)
-
-
-@kernel
-def _prior(state: State, p: int, d: int, stage: Floats, misfit: float) -> tuple[Floats, Floats]:
-    """The mean and width of Q's coefficients before any sample, from the cost of one step.
+def _prior(
+    critic: Critic, memory: Memory, a: int, stage: Floats, misfit: float
+) -> tuple[Floats, Floats]:
+    """The mean and inverse variance of Q's coefficients before any sample.
 
     Far from the optimum the linear terms make so much noise that the quadratic ones cannot be
     measured. They cannot be much larger than the cost of the observations' swings, though.
     """
-    swings, effort = state.k.ps * math.sqrt(misfit), 0.0
-    for j in range(1, d):
+    p, m = memory.n_observations[a], memory.n_inputs[a]
+    swings, effort = _MISFIT_SHARE * misfit, 0.0
+    for j in range(1, 1 + p + m):
         if j <= p:
             swings += abs(stage[term(j, j)])
         else:
-            effort += abs(stage[term(j, j)]) / (d - 1 - p)
-    mean, width = np.zeros(len(stage)), np.full(len(stage), math.inf)
-    for j in range(1, d):
+            effort += abs(stage[term(j, j)]) / m
+    prior = np.zeros((2, len(stage)))
+    for j in range(1 + memory.n_signals[a], 1 + p + m):
         for i in range(1, j + 1):
             f = term(i, j)
             if j <= p:
-                mean[f], width[f] = 2 * stage[f], state.k.py * state.settle_steps * swings
+                mean, width = 2 * stage[f], _VALUE_WIDTH * critic.settle_steps * swings
             elif i <= p:
-                width[f] = state.k.pri * math.sqrt(swings * (swings + effort))
+                mean, width = 0.0, _GAIN_WIDTH * math.sqrt(swings * (swings + effort))
             else:
-                mean[f], width[f] = stage[f] + (i == j) * state.k.hp * swings, state.k.pe * swings
-    return mean, width
+                mean = stage[f] + (_CURVATURE_MEAN * swings if i == j else 0.0)
+                width = _CURVATURE_WIDTH * swings
+            prior[0, f], prior[1, f] = mean, 1 / (width * width + TINY)
+    return prior[0], prior[1]
+
+
+@kernel
+def _inverse(matrix: Floats, diagonal: Floats) -> Floats:
+    """The inverse of a positive semidefinite matrix plus a (1, F) diagonal."""
+    size = len(matrix)
+    total = corner(matrix, size, size)
+    for f in range(size):
+        total[f, f] += diagonal[0, f] + _RIDGE * (matrix[0, 0] + matrix[f, f])
+    return corner(np.linalg.inv(total), size, size)
+
+
+@kernel
+def _left_over(costs: Floats, coefficients: Floats, psi: Floats) -> Floats:
+    """What (1, F) `coefficients` of `psi` (F, steps) leave of each of the lesson's costs."""
+    left = np.zeros((1, psi.shape[1]))[0]
+    for t in range(len(left)):
+        total = costs[t]
+        for f in range(len(psi)):
+            total -= coefficients[0, f] * psi[f, t]
+        left[t] = total
+    return left
+
+
+@kernel
+def _lagged(values: Floats, lag: int) -> float:
+    """The mean product of values `lag` steps apart."""
+    total = 0.0
+    for t in range(lag, len(values)):
+        total += values[t] * values[t - lag]
+    return total / (len(values) - lag)
+
+
+@kernel
+def _spread(values: Floats, count: int) -> float:
+    """The variance of the first `count` values."""
+    mean, total = 0.0, 0.0
+    for t in range(count):
+        mean += values[t] / count
+    for t in range(count):
+        total += (values[t] - mean) ** 2
+    return total / count

@@ -1,59 +1,89 @@
-"""Stops a probe or a policy that runs away."""
+"""Stops a probe or a policy that runs away, and starts afresh when the plant has changed."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from marl.core.kernel import kernel
-from marl.core.team import Block
-from marl.learners.local_q.state import State
+from marl.learners.local_q.memory import Memory, out_of_frame
+from marl.learners.local_q.prices import Prices, forget_prices
+from marl.learners.local_q.steering import Steering
+from plant_adapters.interface import Floats, Ints
+
+_ALARM = 4.0  # times the highest that the cost has lately risen above its mean
+_SWING_FADE = 0.98  # per lesson: slow enough to remember Friday on Monday
+_STRIKE_FADE = 0.9
+
+
+class Guard(NamedTuple):
+    """(n,) arrays."""
+
+    settle_steps: int
+    usual_cost: Floats
+    swing: Floats  # how far the cost has lately risen above that; inf before the first lesson
+    alarm_steps: Ints  # left, in which nothing is probed or learned
+    strikes: Floats  # recent alarms
+    retreats: Ints  # all alarms
+
+
+def new_guard(n: int, settle_steps: int) -> Guard:
+    """A guard with no alarm behind it."""
+    steps, retreats = np.zeros(n, np.int64), np.zeros(n, np.int64)
+    return Guard(settle_steps, np.zeros(n), np.full(n, np.inf), steps, np.zeros(n), retreats)
 
 
 @kernel
-def note_swing(state: State, a: int) -> None:
-    """After a lesson: remember how high its costs went, and let old highs and alarms fade."""
-    mean = state.paid[a, 0] / state.same[a, 0, 0]
-    swing = 0.0
-    for t in range(state.lesson_steps[a]):
-        swing = max(swing, abs(state.costs[a, t] - mean))
-    state.swing[a] = max(0.97 * state.swing[a], swing)
-    state.strikes[a] *= 0.9
+def note_lesson(guard: Guard, memory: Memory, a: int) -> None:
+    """Remember how high a lesson's costs went, and let old highs and alarms fade."""
+    guard.usual_cost[a] = memory.paid[a, 0] / memory.same[a, 0, 0]
+    swing = _SWING_FADE * guard.swing[a] if guard.swing[a] < np.inf else 0.0
+    for t in range(memory.lesson_steps[a]):
+        swing = max(swing, abs(memory.costs[a, t] - guard.usual_cost[a]))
+    guard.swing[a] = swing
+    guard.strikes[a] *= _STRIKE_FADE
 
 
 @kernel
-def is_calm(block: Block, state: State, a: int, cost: float) -> bool:
-    """Whether to learn from a step of this cost. One far above all recent ones raises an alarm.
+def is_alarming(guard: Guard, a: int, cost: float) -> bool:
+    """Whether `cost` starts an alarm, or comes during one."""
+    return bool(guard.alarm_steps[a] > 0 or cost - guard.usual_cost[a] > _ALARM * guard.swing[a])
 
-    The first alarm stops the probe and returns to the recommended policy. If the cost goes on
-    rising, each further alarm takes the feedback gain halfway back to the initial one.
+
+@kernel
+def respond(
+    guard: Guard, steering: Steering, memory: Memory, prices: Prices, a: int, cost: float
+) -> None:
+    """One step of an alarm, which lasts a lesson.
+
+    It stops the probe and returns to the recommended policy. If the cost goes on rising, each
+    further alarm takes the feedback halfway back to the initial one. If the cost only stays high,
+    the plant has changed, and what was learned about the old one goes.
     """
-    if state.updates[a] == 0:
-        return True
-    rise = cost - state.paid[a, 0] / state.same[a, 0, 0]
-    waited = state.lesson_steps[a] - state.alarm_steps[a]
-    if rise > state.k.alarm * state.swing[a] and waited >= state.settle_steps:
-        if state.alarm_steps[a] or state.strikes[a] > 0.5:
-            _halve_feedback(block, state, a)
-        for i in range(block.n_inputs[a]):
-            for k in range(1 + block.n_observations[a]):
-                state.policy[a, i, k] = state.average[a, i, k]
-        state.swing[a] = rise / 2
-        state.alarm_steps[a] = state.lesson_steps[a]
-        state.strikes[a] += 1
-        state.retreats[a] += 1
-        return False
-    if state.alarm_steps[a] == 0:
-        return True
-    state.alarm_steps[a] -= 1
-    return False
+    rise, left = cost - guard.usual_cost[a], guard.alarm_steps[a]
+    if rise > _ALARM * guard.swing[a] and memory.lesson_steps[a] - left >= guard.settle_steps:
+        _retreat(steering, memory, a, guard.strikes[a] > 0.5)
+        forget_prices(prices, a, 1 + memory.n_signals[a])
+        guard.swing[a], guard.alarm_steps[a] = rise / 2, memory.lesson_steps[a]
+        guard.strikes[a] += 1
+        guard.retreats[a] += 1
+        return
+    guard.alarm_steps[a] -= 1
+    if left == 1 and abs(rise) > guard.swing[a] / 2:
+        forget_prices(prices, a, 0)
+        memory.age[a], memory.filled[a], guard.swing[a] = 0.0, 0, np.inf
+        for i in range(memory.n_inputs[a]):
+            steering.sigma[a, i] = steering.radius[a, i] = steering.input_scale[a]
 
 
 @kernel
-def _halve_feedback(block: Block, state: State, a: int) -> None:
-    """Take the recommended feedback halfway to the initial one, keeping the usual input."""
-    columns = 1 + block.n_observations[a]
-    undo = np.linalg.inv(state.frame[a, :columns, :columns].copy())
-    for i in range(block.n_inputs[a]):
-        for k in range(1 + state.n_signals[a], columns):
-            back = (state.initial[a, i, k] - state.average[a, i, k]) / 2
-            state.average[a, i, k] += back
-            state.average[a, i, 0] -= back * undo[k, 0]
-            state.price[a, i, k] = 0.0
+def _retreat(steering: Steering, memory: Memory, a: int, again: bool) -> None:
+    """Return to the recommended policy, `again` with less feedback but the same usual input."""
+    count, average = 1 + memory.n_observations[a], steering.average[a]
+    undo = out_of_frame(memory.frame[a], count)
+    for i in range(memory.n_inputs[a]):
+        for k in range(1 + memory.n_signals[a] if again else count, count):
+            back = (steering.initial[a, i, k] - average[i, k]) / 2
+            average[i, k] += back
+            average[i, 0] -= back * undo[k, 0]
+        for k in range(count):
+            steering.policy[a, i, k] = average[i, k]

@@ -7,102 +7,173 @@ slower and more distant effects.
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from marl.core.kernel import kernel
-from marl.core.random import purpose, sign, stream
-from marl.core.team import Block
-from marl.learners.local_q.critic import TINY
-from marl.learners.local_q.state import RESIDUAL, WEIGHT, WIDTH, State
+from marl.core.random import sign
+from marl.learners.local_q.memory import TINY
+from plant_adapters.interface import Floats, Ints
 
-_PROBE = purpose("local-q probe")
-_LEAST_WEIGHT = 1e-6  # below this, the rounding of running sums would show in their ratio
+# The columns under consensus: the residual, a random sign whose mean square shows how thinly
+# consensus spreads an agent's value, and the ones that divide both.
+RESIDUAL, MARK, WEIGHT = range(3)
+WIDTH = 3
+
+_PACE = 5.0  # an episode lasts √(tick · settle_steps) / this
+_LONGEST_EPISODE = 16.0  # settling times
+_FIRST_ROUNDS = 4.0  # of consensus, before an agent reads it
+_ROUNDS_PER_EPISODE = 0.3  # and how many more with each episode
+_LEAST_WEIGHT = 1e-4  # links to a silent peer drain the weight; an agent reads before it is gone
+_BIAS_PROBE = 0.7  # in units of σ
+_GAIN_PROBE = 0.3
+_LEVEL_RATE = 0.3
+_VARIANCE_RATE = 0.15
+_OUTLIER = 3.0  # standard deviations
+# The Kalman filter.
+_BIAS_PRIOR = 1.0  # the variance of a price, over its plausible size squared
+_FEEDBACK_PRIOR = 0.1
+_NOISE_PRIOR = 0.002  # and this much of the residual's variance, whatever seems plausible
+_MOST_GAIN = 0.5
+_LEARNED = 1.0  # share of the doubt that the filter's own arithmetic would remove
+_DRIFT = 0.01  # doubt that returns per episode
+_DRIFT_AGE = 60.0  # lessons, at which that has halved
+
+
+class Prices(NamedTuple):
+    """Arrays for n agents and E links. The (n, m, 1 + p) ones are per input, on (1, φ)."""
+
+    episode: Ints  # (2,) the one under way, and the tick at which this block joined it
+    probe: Floats  # (n, m, 1 + p) held through this episode
+    past_probe: Floats  # (n, m, 1 + p) of the episode whose residual is spreading
+    price: Floats  # (n, m, 1 + p) to add to ∂Q/∂u
+    scale: Floats  # (n, m, 1 + p) how large a price is plausible
+    doubt: Floats  # (n, m, 1 + p) the share of the prior variance that remains
+    residual: Floats  # (n, 2) this episode's weighted sum, and its weight, or −inf once spoiled
+    level: Floats  # (n,) recent residuals' mean
+    own_variance: Floats  # (n,) of the residual
+    shared_variance: Floats  # (n,) of the residual after consensus
+    own_share: Floats  # (n,) about 1 / the agents that consensus averages
+    offers: Ints  # (n,) episodes that gave a residual
+    rounds_left: Ints  # (n,) before consensus is read; 0 if nothing waits
+    skipped: Ints  # (n,) episodes that taught nothing
+    mass: Floats  # (n, WIDTH)
+    sent: Floats  # (n, WIDTH)
+    seen: Floats  # (E, WIDTH)
+
+
+def new_prices(policy: Floats, links: int) -> Prices:
+    """Prices of zero, for policies of this shape."""
+    n = len(policy)
+    return Prices(
+        episode=np.full(2, -1),
+        probe=np.zeros_like(policy),
+        past_probe=np.zeros_like(policy),
+        price=np.zeros_like(policy),
+        scale=np.zeros_like(policy),
+        doubt=np.ones_like(policy),
+        residual=np.zeros((n, 2)),
+        level=np.zeros(n),
+        own_variance=np.zeros(n),
+        shared_variance=np.zeros(n),
+        own_share=np.ones(n),
+        offers=np.zeros(n, np.int64),
+        rounds_left=np.zeros(n, np.int64),
+        skipped=np.zeros(n, np.int64),
+        mass=np.zeros((n, WIDTH)),
+        sent=np.zeros((n, WIDTH)),
+        seen=np.zeros((links, WIDTH)),
+    )
 
 
 @kernel
-def episode_clock(state: State, tick: int) -> float:
+def episode_clock(settle_steps: int, tick: int) -> float:
     """Episodes since tick 0. Their length grows as √tick from `settle_steps`, up to a limit."""
-    settle, pace = max(state.settle_steps, 2), state.k.Lc
-    longest = state.k.cap * max(settle, 4)
-    start, last = pace * pace * settle, (pace * longest) ** 2 / settle
-    growing = min(tick + start, last)
-    return 2 * pace * (math.sqrt(growing / settle) - pace) + (tick + start - growing) / longest
+    settle = max(settle_steps, 2)
+    longest = _LONGEST_EPISODE * max(settle, 4)
+    time = tick + _PACE * _PACE * settle
+    growing = min(time, (_PACE * longest) ** 2 / settle)
+    return 2 * _PACE * (math.sqrt(growing / settle) - _PACE) + (time - growing) / longest
 
 
 @kernel
-def begin_episode(block: Block, state: State, episode: int, tick: int) -> None:
-    """Hand the last episode's residuals to consensus, and draw new probes."""
-    follows, steps = episode == state.episode[0] + 1, tick - state.episode[1]
-    state.episode[0], state.episode[1] = episode, tick
-    for a in range(state.mass.shape[0]):
-        for k in range(WIDTH):
-            state.sent[a, k] = 0.0
-            for e in range(block.link_start[a], block.link_start[a + 1]):
-                state.seen[e, k] = 0.0
-        state.mass[a, RESIDUAL], state.mass[a, WEIGHT] = 0.0, 1.0
-        state.rounds_left[a] = 0
-        if follows and state.residual[a, 1] > 0:
-            _offer(state, a, steps)
-        elif state.updates[a]:
-            state.skipped[a] += 1
-        state.residual[a, 0] = state.residual[a, 1] = 0.0
-        p = block.n_observations[a]
-        key = stream(block.seed, _PROBE, block.ids[a], episode)
-        gain = state.k.a1 if state.learns_bias[a] else math.hypot(state.k.a0, state.k.a1)
-        for i in range(block.n_inputs[a]):
-            for k in range(1 + p):
-                size = state.k.a0 if k == 0 else gain / math.sqrt(p)
-                size *= state.probe_size[a, i] * math.sqrt(state.reach[a, i, k])
-                state.past_probe[a, i, k] = state.probe[a, i, k]
-                state.probe[a, i, k] = size * sign(key, i * (1 + p) + k)
-
-
-@kernel
-def _offer(state: State, a: int, steps: int) -> None:
-    """Put the episode's residual under consensus, unless the policy is still on its way."""
-    residual = state.residual[a, 0] / state.residual[a, 1] - state.level[a]
-    if state.age[a] < state.k.k0:
-        state.level[a], state.own_variance[a], state.shared_variance[a] = 0.0, state.noise[a] / steps, 0.0
-        return
-    limit = state.k.hub * math.sqrt(state.own_variance[a])
-    state.level[a] += state.k.base * residual
+def offer(prices: Prices, a: int, steps: int, noise: float) -> None:
+    """Put the residual of agent a's episode of `steps` under consensus."""
+    least = noise / steps
+    variance = prices.own_variance[a] if prices.offers[a] else least
+    residual = prices.residual[a, 0] / prices.residual[a, 1] - prices.level[a]
+    prices.level[a] += _LEVEL_RATE * residual
+    limit = _OUTLIER * math.sqrt(variance)
     residual = min(max(residual, -limit), limit)
-    state.own_variance[a] += state.k.vr * (residual * residual - state.own_variance[a])
-    state.own_variance[a] = max(state.own_variance[a], 0.01 * state.noise[a] / steps)
-    state.mass[a, RESIDUAL] = residual
-    state.episodes[a] += 1
-    state.rounds_left[a] = max(1, min(steps - 1, int(state.k.kb0 + state.k.kr * state.episodes[a])))
+    prices.own_variance[a] = max(variance + _VARIANCE_RATE * (residual**2 - variance), least / 100)
+    prices.mass[a, RESIDUAL] = residual
+    prices.offers[a] += 1
+    rounds = int(_FIRST_ROUNDS + _ROUNDS_PER_EPISODE * prices.offers[a])
+    prices.rounds_left[a] = max(1, min(steps - 1, rounds))
 
 
 @kernel
-def update_price(block: Block, state: State, a: int) -> None:
+def draw_probe(
+    prices: Prices, a: int, p: int, m: int, key: int, sigma: Floats, reach: Floats
+) -> None:
+    """Give each parameter of agent a a random sign to hold through the next episode."""
+    gain = _GAIN_PROBE if reach[0] else math.hypot(_BIAS_PROBE, _GAIN_PROBE)
+    for i in range(m):
+        for k in range(1 + p):
+            size = gain * math.sqrt(reach[k] / p) if k else _BIAS_PROBE * reach[0]
+            prices.past_probe[a, i, k] = prices.probe[a, i, k]
+            prices.probe[a, i, k] = sigma[i] * size * sign(key, 1 + i * (1 + p) + k)
+    prices.mass[a, MARK] = sign(key, 0)
+
+
+@kernel
+def is_due(prices: Prices, a: int) -> bool:
+    """Count a round of consensus, and tell whether agent a should read it now."""
+    if prices.rounds_left[a] == 0:
+        return False
+    prices.rounds_left[a] -= 1
+    if prices.mass[a, WEIGHT] < _LEAST_WEIGHT:
+        prices.rounds_left[a] = 0
+    return bool(prices.rounds_left[a] == 0 and prices.mass[a, WEIGHT] > 0)
+
+
+@kernel
+def update_price(
+    prices: Prices, a: int, p: int, m: int, n_signals: int, sigma: Floats, age: float
+) -> None:
     """One step of a scalar Kalman filter per parameter, on the neighbourhood's residual."""
-    if state.mass[a, WEIGHT] < _LEAST_WEIGHT:
-        state.skipped[a] += 1
-        return
-    residual = state.mass[a, RESIDUAL] / state.mass[a, WEIGHT]
-    state.shared_variance[a] += state.k.vr * (residual * residual - state.shared_variance[a])
-    variance = max(state.own_variance[a], state.shared_variance[a]) + TINY
-    own_share = state.shared_variance[a] / variance  # about 1 / the agents that it averages
-    p, m = block.n_observations[a], block.n_inputs[a]
-    explained = 0.0
+    residual = prices.mass[a, RESIDUAL] / prices.mass[a, WEIGHT]
+    mark = min(1.0, (prices.mass[a, MARK] / prices.mass[a, WEIGHT]) ** 2)
+    rate = 1 / prices.offers[a]
+    prices.own_share[a] += max(rate, 0.1) * (mark - prices.own_share[a])
+    prices.shared_variance[a] += max(rate, _VARIANCE_RATE) * (
+        residual * residual - prices.shared_variance[a]
+    )
+    share = max(prices.own_share[a], 1e-3)
+    noise = max(prices.own_variance[a], prices.shared_variance[a] / share) + TINY
+    variances, explained = np.zeros((m, 1 + p)), 0.0
     for i in range(m):
         for k in range(1 + p):
-            explained += _expected_square(state, a, i, k, variance)
-    total = max(state.k.nv * variance, explained / state.k.mu)
+            prior = prices.scale[a, i, k] ** 2 + _NOISE_PRIOR * noise / sigma[i] ** 2
+            prior *= _BIAS_PRIOR if k <= n_signals else _FEEDBACK_PRIOR
+            variances[i, k] = prior * prices.doubt[a, i, k]
+            explained += variances[i, k] * prices.past_probe[a, i, k] ** 2
+    total = max(noise, explained / _MOST_GAIN)
     for i in range(m):
         for k in range(1 + p):
-            if state.past_probe[a, i, k] != 0:
-                gain = _expected_square(state, a, i, k, variance) / total
-                state.price[a, i, k] += gain * residual / state.past_probe[a, i, k]
-                doubt = state.doubt[a, i, k]
-                doubt += state.k.q * (1 - doubt) / (1 + state.age[a] / state.k.n0)
-                state.doubt[a, i, k] = doubt * (1 - min(0.9, gain * own_share * state.k.lr))
+            probe, doubt = prices.past_probe[a, i, k], prices.doubt[a, i, k]
+            gain = variances[i, k] * probe / total
+            prices.price[a, i, k] += gain * residual
+            doubt *= 1 - min(0.9, _LEARNED * gain * probe * share)
+            prices.doubt[a, i, k] = doubt + _DRIFT * (1 - doubt) / (1 + age / _DRIFT_AGE)
 
 
 @kernel
-def _expected_square(state: State, a: int, i: int, k: int, variance: float) -> float:
-    """The variance that the error of one price is expected to add to a residual."""
-    probe = state.past_probe[a, i, k]
-    plausible = (state.price_scale[a, i, k] * probe) ** 2 + state.k.pf * variance * (probe != 0)
-    prior = state.k.rb if k <= state.n_signals[a] else state.k.rk
-    return float(prior * state.doubt[a, i, k] * plausible)
+def forget_prices(prices: Prices, a: int, first: int) -> None:
+    """Start agent a's prices afresh, from entry `first` of (1, φ) on."""
+    for i in range(prices.price.shape[1]):
+        for k in range(first, prices.price.shape[2]):
+            prices.price[a, i, k], prices.doubt[a, i, k] = 0.0, 1.0
+    prices.offers[a] = prices.rounds_left[a] = 0
+    prices.level[a] = 0.0

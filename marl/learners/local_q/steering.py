@@ -1,0 +1,199 @@
+"""The policy, its step after each lesson, and the size of its probes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from marl.core.kernel import kernel
+from marl.learners.local_q.critic import Critic
+from marl.learners.local_q.memory import TINY, Memory, by_trust, out_of_frame, term
+from marl.learners.local_q.prices import Prices
+from plant_adapters.interface import Floats
+
+_AVERAGING = 5.0  # the recommended policy averages about the last 1 / this of the lessons
+_BLIND_AVERAGING = 3.0
+_CAUTION = 0.5  # standard errors added to the curvature
+_SHARED_CURVATURE = 0.02  # of the neighbourhood's residual, for an input that costs its owner nil
+# The bias: a share of the Newton step, within a radius. Both shrink when the step turns back.
+_BIAS_RATE = 0.25
+_RATE_GROWTH = 1.25
+_RADIUS_GROWTH = 1.5
+_SHRINKING = 0.5
+_LEAST_RADIUS = 0.25  # probes
+_MOST_RADIUS = 4.0  # input scales
+# The gains: a share of the Newton step, that changes the input by a fraction of a probe.
+_GAIN_RATE = 0.4
+_GAIN_STEP = 0.2
+_SIGNAL_STEP = 1.0  # times that, for a gain on a measured signal
+_FEEDBACK_STEP = 0.3  # the feedback's own size counts as this many probes
+_FEEDBACK_REACH = 1.0  # per share of the cost that swings make
+_FEEDBACK_PULL = 0.05
+# The probe costs this many standard errors of the mean cost, within limits in input scales.
+_PROBE_COST = 5.0
+_BLIND_PROBE_COST = 10.0
+_LEAST_PROBE = 0.03
+_MOST_PROBE = 1.0
+_PROBE_FALL = 0.7  # per lesson
+_PROBE_RISE = 1.3
+_CURVED_PRICE = 0.2  # a price that would move the input by this many half probes is plausible
+
+
+class Steering(NamedTuple):
+    """Arrays for n agents. Policies (n, m, 1 + p) act on (1, y)."""
+
+    input_scale: Floats  # (n,)
+    low: Floats  # (n, m) input limits
+    high: Floats
+    initial: Floats  # policy
+    policy: Floats  # the one applied
+    average: Floats  # the one recommended
+    sigma: Floats  # (n, m) the size of the probe
+    radius: Floats  # (n, m) the longest step of the bias
+    rate: Floats  # (n, m) the share of a Newton step that the bias takes
+    heading: Floats  # (n, m) its last Newton step
+    reach: Floats  # (n, 1 + p) how far the parameters of (1, φ) are probed and moved, 0 to 1
+
+
+def new_steering(
+    policy: Floats, input_scale: Floats, low: Floats, high: Floats, memory: Memory
+) -> Steering:
+    """Steering that starts at `policy`."""
+    sigma = np.repeat(input_scale[:, None], policy.shape[1], axis=1)
+    reach = np.zeros_like(policy[:, 0])
+    reach[:, 0] = memory.centred
+    return Steering(
+        input_scale,
+        low,
+        high,
+        initial=policy,
+        policy=policy.copy(),
+        average=policy.copy(),
+        sigma=sigma,
+        radius=sigma.copy(),
+        rate=np.full_like(sigma, _BIAS_RATE),
+        heading=np.zeros_like(sigma),
+        reach=reach,
+    )
+
+
+@kernel
+def improve(
+    steering: Steering, memory: Memory, critic: Critic, prices: Prices, a: int, strikes: float
+) -> None:
+    """Move agent a's policy towards the one that minimises Q plus the price."""
+    count, frame, q, stage = (
+        1 + memory.n_observations[a],
+        memory.frame[a],
+        critic.q[a],
+        critic.stage[a],
+    )
+    undo = out_of_frame(frame, count)
+    share = _set_reach(steering.reach[a], memory, a, stage, strikes)
+    step = np.zeros((1, count))[0]
+    for i in range(memory.n_inputs[a]):
+        e, sigma = count + i, steering.sigma[a, i]
+        # Slopes and curvatures are per probe here, and prices per unit of the input.
+        shared = _SHARED_CURVATURE * math.sqrt(prices.shared_variance[a])
+        curvature = max(q[term(e, e)], abs(stage[term(e, e)]), shared) + TINY
+        cautious = curvature + _CAUTION * math.sqrt(abs(critic.variance[a, term(e, e)]))
+        for k in range(count):
+            slope, at_once = q[term(k, e)], stage[term(k, e)]
+            # Others lose about as much by an input as it costs the agent now or gains it later.
+            plausible = min(abs(at_once), abs(slope - at_once))
+            prices.scale[a, i, k] = math.hypot(plausible, _CURVED_PRICE * curvature) / sigma
+            step[k] = -sigma * (slope + sigma * prices.price[a, i, k]) / (2 * cautious)
+        _gain_step(steering, memory, a, i, undo, share, step)
+        step[0] = _bias_step(steering, a, i, undo, step[0]) if memory.centred[a] else 0.0
+        blend = min(1.0, by_trust(critic.trust[a], _AVERAGING, _BLIND_AVERAGING) / memory.age[a])
+        for j in range(count):
+            for k in range(j, count):
+                steering.policy[a, i, j] += step[k] * frame[k, j]
+            steering.average[a, i, j] += blend * (
+                steering.policy[a, i, j] - steering.average[a, i, j]
+            )
+        uncertainty = math.sqrt(critic.noise[a] / (memory.age[a] * memory.lesson_steps[a]))
+        sigma *= min(
+            max(
+                math.sqrt(
+                    by_trust(critic.trust[a], _PROBE_COST, _BLIND_PROBE_COST)
+                    * uncertainty
+                    / curvature
+                ),
+                _PROBE_FALL,
+            ),
+            _PROBE_RISE,
+        )
+        scale = steering.input_scale[a]
+        steering.sigma[a, i] = min(max(sigma, _LEAST_PROBE * scale), _MOST_PROBE * scale)
+
+
+@kernel
+def _set_reach(reach: Floats, memory: Memory, a: int, stage: Floats, strikes: float) -> float:
+    """Fill `reach`, and return the share of the cost that comes from the observations' swings.
+
+    Only feedback can make the plant unstable, and that share is all that it can save. So feedback
+    moves in proportion to it, and less after an alarm. No gain moves while the bias is far off.
+    """
+    first, count = 1 + memory.n_signals[a], 1 + memory.n_observations[a]
+    share = 1.0
+    if memory.centred[a]:
+        swings = 0.0
+        for k in range(first, count):
+            swings += abs(stage[term(k, k)])
+        share = min(1.0, swings * memory.same[a, 0, 0] / (abs(memory.paid[a, 0]) + TINY))
+    for k in range(1, count):
+        reach[k] = min(1.0, _FEEDBACK_REACH * share) / (1 + strikes) if k >= first else 1.0
+        if not memory.moves[a, k] or (memory.centred[a] and memory.age[a] <= 2):
+            reach[k] = 0.0
+    return share
+
+
+@kernel
+def _gain_step(
+    steering: Steering, memory: Memory, a: int, i: int, undo: Floats, share: float, step: Floats
+) -> None:
+    """Turn the Newton step of the gains, `step[1:]`, into the one to take."""
+    first, reach = 1 + memory.n_signals[a], steering.reach[a]
+    pull = _FEEDBACK_PULL * (1 - share) / (share + TINY)  # to the initial gain, if little is won
+    length, feedback = 0.0, 0.0
+    for k in range(1, len(step)):
+        # Where φ is not centred, the gains have to do the work of a bias as well.
+        step[k] += step[0] * memory.same[a, 0, term(0, k)] / memory.same[a, 0, 0]
+        if k >= first:
+            now = _coefficient(steering.policy[a, i], undo, k)
+            moved = now - _coefficient(steering.initial[a, i], undo, k)
+            step[k] = (step[k] - pull * moved) / (1 + pull)
+            feedback += now * now
+        step[k] *= _GAIN_RATE if reach[k] > 0 else 0.0
+        length += step[k] * step[k]
+    limit = _GAIN_STEP * max(steering.sigma[a, i], _FEEDBACK_STEP * math.sqrt(feedback))
+    for k in range(1, len(step)):
+        allowed = limit * reach[k] * (_SIGNAL_STEP if k < first else 1.0)
+        step[k] *= min(1.0, allowed / (math.sqrt(length) + TINY))
+
+
+@kernel
+def _bias_step(steering: Steering, a: int, i: int, undo: Floats, newton: float) -> float:
+    """The step of the usual input, given its Newton step. It stays within the input's limits."""
+    rate, radius = steering.rate[a, i], steering.radius[a, i]
+    if newton * steering.heading[a, i] < 0:
+        rate, radius = max(rate * _SHRINKING, 0.01), radius * _SHRINKING
+    else:
+        rate = min(rate * _RATE_GROWTH, _BIAS_RATE)
+        radius *= _RADIUS_GROWTH if abs(rate * newton) > radius else 1.0
+    radius = max(radius, _LEAST_RADIUS * steering.sigma[a, i])
+    radius = min(radius, _MOST_RADIUS * steering.input_scale[a])
+    steering.rate[a, i], steering.radius[a, i], steering.heading[a, i] = rate, radius, newton
+    usual = _coefficient(steering.policy[a, i], undo, 0)
+    wanted = usual + min(max(rate * newton, -radius), radius)
+    return float(min(max(wanted, steering.low[a, i]), steering.high[a, i]) - usual)
+
+
+@kernel
+def _coefficient(row: Floats, undo: Floats, k: int) -> float:
+    """The coefficient of entry k of (1, φ), in one input's `row` of a policy."""
+    total = 0.0
+    for j in range(k, len(undo)):
+        total += row[j] * undo[j, k]
+    return total
