@@ -66,6 +66,7 @@ BUILT_IN = {"wind-farm": farm(), "wind-farm, 30% loss": farm(loss=0.3)}
 UNSEEN = {
     "wind from 225°": farm(wind_from_deg=225),
     "5% noise": farm(noise=0.05),
+    "10% noise": farm(noise=0.1),
     "50 scattered turbines": farm(layout=scattered(50, seed=7), wind_from_deg=143),
     "30 springs on a ring": springs(30),
     "dense least squares, 12": least_squares(12),

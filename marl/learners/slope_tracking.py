@@ -32,25 +32,27 @@ from marl.core.routing import (
     write_shares,
 )
 from marl.core.team import Block, Team
-from marl.core.vectors import running, total
+from marl.core.vectors import copy, running, total
 from marl.learners import static
 from marl.learners.static import Pairs, half_difference, probe_sign
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
 _PATTERN = purpose("slope-tracking pattern")
+_AGE, _NOISE, _SIGNAL, _AGREED = range(4)  # places in `agreed`, and their number
 
 # Times are in pairs of ticks, and lengths in units of an input's reach.
 _BLANK_EVERY, _FIRST_BLANK = 16, 2  # these pairs have no probe, and measure the noise
 _NEAR_SHARE = 0.3  # of k that goes by hops; the rest goes by the size of the slopes
 _SIZE_RATE, _ERROR_RATE, _NOISE_RATE, _TREND_RATE, _SPREAD_RATE = 0.2, 0.15, 0.1, 0.1, 0.08
-_LEAST_TRUST = 0.01  # the floor of μ, under which the slopes would stop following x
-_YOUTH = 30  # pairs before probes and μ have fallen much
+_LEAST_TRUST = 0.05  # the floor of μ, under which the slopes would stop following x
+_TRUST_YOUTH, _PROBE_YOUTH = 300, 30  # before μ and the probes have fallen much
 _FIRST_STEP, _LONGEST_STEP = 0.2, 0.4
 _LEAST_STEP = 1e-3  # of the probe, so that a step can soon grow again
 _STEP_RATE = 0.2  # of the step's logarithm
 _STEADY = 0.65  # the agreement of pull and trend at which a step neither grows nor shrinks
 _HARDEST_PULL = 1.5
-_LEAST_PROBE = 1e-4
+_LEAST_PROBE, _WIDEST_PROBE = 1e-4, 2.0
+_NOISE_WEIGHT = 400.0  # against bias, in the size of the probes
 _LONGEST_AVERAGE = 200
 
 
@@ -71,7 +73,6 @@ class Tracker(NamedTuple):
     sizes: Floats  # (n, D) running mean of g²
     error: Floats  # (n,) running mean of (y − g·z)²
     noise: Floats  # (n,) running mean of y² in blank pairs, whatever the probe's size
-    signal: Floats  # (n,) the largest `error` so far
     samples: Ints  # (n,)
     blanks: Ints  # (n,)
     idle: Ints  # (n,) spoiled pairs in a row
@@ -79,6 +80,7 @@ class Tracker(NamedTuple):
 
 class State(NamedTuple):
     stretch: float  # the reach is at least this share of the way that an input has come
+    widest: float  # that `probe_size` gets
     start: Floats  # (n, m)
     reach: Floats  # (n, m)
     x: Floats  # (n, m)
@@ -86,7 +88,7 @@ class State(NamedTuple):
     step: Floats  # (n, m)
     spread: Floats  # (n, m) running mean of the summed slope's square
     trend: Floats  # (n, m) running mean of the pull
-    agreed: Floats  # (n, 2) the team's age and noise-to-signal ratio: the largest heard of each
+    agreed: Floats  # (n, 3) the largest age in pairs, `noise` and `error` heard of in the team
     probe_size: Floats  # (n,) in reaches, from `agreed`, so all agents scale their probes alike
     pairs: Pairs
     pattern: Pattern
@@ -144,8 +146,8 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
 @kernel
 def emit(block: Block, state: State, tick: int, payload: Floats) -> None:
     for a in range(len(block.ids)):
-        write_shares(block, state.routes, a, payload[a, :-2])
-        payload[a, -2], payload[a, -1] = state.agreed[a, 0], state.agreed[a, 1]
+        write_shares(block, state.routes, a, payload[a, _AGREED:])
+        copy(state.agreed[a], payload[a, :_AGREED])
 
 
 @kernel
@@ -154,8 +156,7 @@ def _measure_noise(state: State, a: int, difference: float) -> None:
     tracker.blanks[a] += 1
     noise = running(tracker.noise[a], difference * difference, tracker.blanks[a], _NOISE_RATE)
     tracker.noise[a] = noise
-    if noise > 0.0:
-        state.agreed[a, 1] = max(state.agreed[a, 1], noise / max(noise, tracker.signal[a]))
+    state.agreed[a, _NOISE] = max(state.agreed[a, _NOISE], noise)
 
 
 @kernel
@@ -166,9 +167,9 @@ def _track_slopes(state: State, a: int, difference: float) -> None:
     samples = tracker.samples[a]
     miss = difference / size - total(slopes * signs)
     error = tracker.error[a] = running(tracker.error[a], miss * miss, samples, _ERROR_RATE)
-    tracker.signal[a] = max(tracker.signal[a], error)
+    state.agreed[a, _SIGNAL] = max(state.agreed[a, _SIGNAL], error)
     # μ is the part of the error that noise does not explain.
-    trust = max(_LEAST_TRUST, _YOUTH / (_YOUTH + samples))
+    trust = max(_LEAST_TRUST, _TRUST_YOUTH / (_TRUST_YOUTH + samples))
     if error > 0.0:
         trust = max(trust, 1.0 - tracker.noise[a] / (size * size * error))
     # An owner whose hop count has not arrived yet is at least this far away.
@@ -213,7 +214,7 @@ def _end_pair(state: State, a: int, pair: int, difference: float) -> None:
         return
     tracker.idle[a] = 0
     state.routes.terms[a, d:] = 1.0
-    state.agreed[a, 0] += 1.0
+    state.agreed[a, _AGE] += 1.0
     if _is_blank(pair):
         _measure_noise(state, a, difference)
     else:
@@ -221,24 +222,27 @@ def _end_pair(state: State, a: int, pair: int, difference: float) -> None:
 
 
 @kernel
-def _probe_size(age: float, noise_ratio: float) -> float:
+def _probe_size(agreed: Floats, widest: float) -> float:
     """Fast decay without noise; with it, the slow one that balances a bias u² against noise / u."""
-    fading = _YOUTH / (_YOUTH + age)
-    needed = math.pow(min(1.0, 1000.0 * noise_ratio) * fading, 1 / 6)
-    return max(fading * math.sqrt(fading), needed, _LEAST_PROBE)
+    fading = _PROBE_YOUTH / (_PROBE_YOUTH + agreed[_AGE])
+    size = max(fading * math.sqrt(fading), _LEAST_PROBE)
+    if agreed[_NOISE] > 0.0:
+        ratio = agreed[_NOISE] / max(agreed[_NOISE], agreed[_SIGNAL])
+        size = max(size, math.pow(_NOISE_WEIGHT * ratio * fading, 1 / 6))
+    return float(min(size, widest))
 
 
 @kernel
 def advance(
     block: Block, state: State, tick: int, readings: Readings, mail: Floats, arrived: Bools
 ) -> None:
-    routes, shares = state.routes, mail[:, :-2]
+    routes, shares = state.routes, mail[:, _AGREED:]
     for a in range(len(block.ids)):
         read_shares(block, routes, a, tick, shares, arrived)
         for e in range(block.link_start[a], block.link_start[a + 1]):
             if arrived[e]:
-                state.agreed[a, 0] = max(state.agreed[a, 0], mail[block.link_row[e], -2])
-                state.agreed[a, 1] = max(state.agreed[a, 1], mail[block.link_row[e], -1])
+                for k in range(_AGREED):
+                    state.agreed[a, k] = max(state.agreed[a, k], mail[block.link_row[e], k])
         difference = half_difference(state.pairs, a, tick, readings)
         if tick % 2 == 1:
             _end_pair(state, a, tick // 2, difference)
@@ -249,21 +253,21 @@ def advance(
                 state.skipped[a] += 1
             else:
                 _descend(block, state, a)
-            state.probe_size[a] = _probe_size(state.agreed[a, 0], state.agreed[a, 1])
+            state.probe_size[a] = _probe_size(state.agreed[a], state.widest)
 
 
 class SlopeTracking(Method):
     """The default method for static objectives. It needs no tuning."""
 
     input_scale: float | None = Field(
-        None, gt=0, description="The largest probe. By default a tenth of an input's range."
+        None, gt=0, description="The largest probe. By default it follows from an input's range."
     )
 
     def learner(self, team: Team) -> Learner[State]:
         static.check_static(team)
         starts = np.cumsum([0, *(len(zone.inputs) for zone in team.zones)])
         return Learner(
-            width=message_width(team, int(starts[-1])) + 2,
+            width=message_width(team, int(starts[-1])) + _AGREED,
             init=partial(self._init, team, starts),
             act=act,
             emit=emit,
@@ -279,6 +283,7 @@ class SlopeTracking(Method):
         x = static.starting_point(team, block)
         return State(
             stretch=static.REACH_SHARE if self.input_scale is None else 0.0,
+            widest=_WIDEST_PROBE if self.input_scale is None else 1.0,
             start=x.copy(),
             reach=static.reach_of(team, block, self.input_scale),
             x=x,
@@ -286,7 +291,7 @@ class SlopeTracking(Method):
             step=np.full_like(x, _FIRST_STEP),
             spread=np.zeros_like(x),
             trend=np.zeros_like(x),
-            agreed=np.zeros((n, 2)),
+            agreed=np.zeros((n, _AGREED)),
             probe_size=np.ones(n),
             pairs=static.new_pairs(n),
             pattern=Pattern(
@@ -297,7 +302,7 @@ class SlopeTracking(Method):
                 flips=np.zeros(order),
                 signs=np.zeros(d),
             ),
-            tracker=Tracker(np.zeros((n, d)), *np.zeros((3, n)), *np.zeros((3, n), np.int64)),
+            tracker=Tracker(np.zeros((n, d)), *np.zeros((2, n)), *np.zeros((3, n), np.int64)),
             routes=new_routes(block, starts),
             updates=np.zeros(n, np.int64),
             skipped=np.zeros(n, np.int64),
