@@ -69,6 +69,8 @@ def renew_links(block: Block, links: Links, totals: Floats, steps: int) -> None:
 @kernel
 def trade_notices(block: Block, links: Links, notices: Floats, arrived: Bools) -> None:
     """Read the mail's column of `notices`, and move each agent on to its next silent peer."""
+    if not (_any_notice(notices) or _any_notice(links.notice)):
+        return
     for a in range(len(block.ids)):
         lowest = following = -1
         for e in range(block.link_start[a + 1] - 1, block.link_start[a] - 1, -1):
@@ -78,6 +80,14 @@ def trade_notices(block: Block, links: Links, notices: Floats, arrived: Bools) -
                 lowest = block.link_peer[e]
                 following = lowest if lowest > links.notice[a] else following
         links.notice[a] = following if following >= 0 else lowest
+
+
+@kernel
+def _any_notice(notices: Floats | Ints) -> bool:
+    found = False
+    for k in range(len(notices)):
+        found |= notices[k] >= 0
+    return found
 
 
 @kernel

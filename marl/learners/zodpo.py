@@ -53,6 +53,7 @@ class State(NamedTuple):
     quorum: float  # of episode_steps
     plain: bool
     episode: Ints  # (1,) the one under way
+    steps_seen: Ints  # (1,) of that episode: fewer than have passed if ticks were missed
     free: Bools  # (n, m, p + 1) which parameters are learned
     policy: Floats  # (n, m, p + 1) K
     direction: Floats  # (n, m, p + 1) D
@@ -60,7 +61,7 @@ class State(NamedTuple):
     slope: Floats  # (n, m, p + 1) Σ J D over this batch
     gain: Floats  # (n, m, p) being applied
     bias: Floats  # (n, m)
-    probed_steps: Ints  # (n,) valid steps of this episode; far below zero without a probe
+    probed: Bools  # (n,) with valid readings, through all of this episode so far
     episodes_used: Ints  # (n,) of this batch
     mass: Floats  # (n, COLUMNS)
     sent: Floats  # (n, COLUMNS)
@@ -121,6 +122,7 @@ class Zodpo(Method):
             quorum=self.quorum,
             plain=self.consensus == "plain",
             episode=np.full(1, -1),
+            steps_seen=np.zeros(1, np.int64),
             free=has_input[:, :, None] & has_column[:, None, :],
             policy=policy,
             direction=np.zeros_like(policy),
@@ -128,7 +130,7 @@ class Zodpo(Method):
             slope=np.zeros_like(policy),
             gain=gain,
             bias=bias,
-            probed_steps=np.zeros(n, np.int64),
+            probed=np.zeros(n, np.bool_),
             episodes_used=np.zeros(n, np.int64),
             mass=np.zeros((n, COLUMNS)),
             sent=np.zeros((n, COLUMNS)),
@@ -145,9 +147,13 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
     """Apply K + r D, or K alone from a zone's first invalid reading to the end of the episode."""
     if tick >= (state.episode[0] + 1) * state.episode_steps:
         _begin_episode(block, state, tick // state.episode_steps)
+    invalid = 0
     for a in range(inputs.shape[0]):
-        if not readings.valid[a] and state.probed_steps[a] >= 0:
-            _set_probe(state, a, False)
+        invalid += not readings.valid[a]
+    if invalid:
+        for a in range(inputs.shape[0]):
+            if not readings.valid[a]:
+                _set_probe(state, a, False)
     apply_policy(block, state.gain, state.bias, readings.observation, inputs)
 
 
@@ -157,6 +163,7 @@ def emit(block: Block, state: State, tick: int, payload: Floats) -> None:
     for a in range(payload.shape[0]):
         for k in range(COLUMNS):
             payload[a, k] = state.sent[a, k] + state.mass[a, k]
+    for a in range(payload.shape[0]):
         payload[a, NOTICE] = state.links.notice[a]
 
 
@@ -175,11 +182,13 @@ def advance(
         if steps_done <= NOTICE_STEPS:
             trade_notices(block, weights, mail[:, NOTICE], arrived)
     for a in range(mass.shape[0]):
-        cost = readings.cost[a]
-        if readings.valid[a] and not math.isnan(cost):
-            mass[a, COST] += min(max(cost, -_LARGEST_COST), _LARGEST_COST)
+        cost = _LARGEST_COST if readings.cost[a] > _LARGEST_COST else readings.cost[a]
+        if readings.valid[a] and cost > -_LARGEST_COST:  # which NaN is not
+            mass[a, COST] += cost
             mass[a, SAMPLES] += 1.0
-            state.probed_steps[a] += 1
+        else:
+            state.probed[a] = False
+    state.steps_seen[0] += 1
     # After a run of losses an agent holds little but its own latest costs, so the estimate is
     # read when it holds the most. Without loss, that is the episode's last step.
     if steps_done >= state.quorum * state.episode_steps:
@@ -204,7 +213,7 @@ def _heard_enough(block: Block, state: State, a: int) -> bool:
 def _set_probe(state: State, a: int, on: bool) -> None:
     """Have agent a apply K + r D, or K alone."""
     radius = state.radius if on else 0.0
-    state.probed_steps[a] = 0 if on else -1 - state.episode_steps
+    state.probed[a] = on
     p = state.gain.shape[2]
     for i in range(state.gain.shape[1]):
         for k in range(p):
@@ -216,7 +225,7 @@ def _set_probe(state: State, a: int, on: bool) -> None:
 def _begin_episode(block: Block, state: State, episode: int) -> None:
     """Turn the last draw into this episode's direction, draw again, and restart consensus."""
     follows = episode > 0 and episode == state.episode[0] + 1
-    state.episode[0] = episode
+    state.episode[0], state.steps_seen[0] = episode, 0
     for a in range(state.mass.shape[0]):
         probing = follows and _heard_enough(block, state, a)
         square = 0.0
@@ -261,9 +270,9 @@ def _next_direction(state: State, a: int, square: float, key: int) -> float:
 def _end_episode(block: Block, state: State) -> None:
     """Add J D to the batch, and step once it is full. An unusable episode adds nothing."""
     n, m, columns = state.policy.shape
-    episode = state.episode[0]
+    episode, whole = state.episode[0], state.steps_seen[0] == state.episode_steps
     for a in range(n):
-        if state.probed_steps[a] == state.episode_steps and _heard_enough(block, state, a):
+        if whole and state.probed[a] and _heard_enough(block, state, a):
             mean_cost = state.agreed[a, COST] / state.agreed[a, SAMPLES]
             cost = min(block.team_size * mean_cost, state.cost_cap)
             state.episodes_used[a] += 1

@@ -16,16 +16,19 @@ from marl.errors import InputError, RunError
 from marl.job import Job, Snapshot
 from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
 from marl.sim import linear_step
-from marl.sim.compiler import borrow, compiled, short_axes
+from marl.sim.compiler import UNTUNED, borrow, code_size, compiled, tuned
 from marl.sim.linear_step import Linear
 from marl.sim.schedule import Schedule
 from plant_adapters.interface import Bools, Floats, Ints, Readings, Resumable, Simulator
 from plant_adapters.linear import LinearPlant
-from plant_adapters.noise import chunk_steps, noise_generator
 
 # What one call of the compiled loop does: whole ticks of a linear plant, or the half of a tick on
 # either side of another simulator's step.
 _WHOLE, _BEFORE_STEP, _AFTER_STEP = range(3)
+_LIGHT_METHOD_BYTES = 20_000
+
+
+_Fates = tuple[Bools, Bools]  # who is down and what arrived: a row per tick, or one for all
 
 
 class _Books(NamedTuple):
@@ -53,15 +56,11 @@ def _loop_of(learner: Learner[Any], axes: str) -> Callable[..., int]:
     act, emit, advance = learner.act, learner.emit, learner.advance
 
     def ticks(
-        part: int, first: int, end: int, work: _Work, given: tuple[Bools, Bools, Floats]
+        part: int, first: int, end: int, work: _Work, fates: _Fates, random: np.random.Generator
     ) -> int:
-        """Run the ticks from `first`, and return `end`, or the tick whose cost was not finite.
-
-        `given` holds a row per tick of who is down, what arrived, and the noise. The first two
-        may have one row for all.
-        """
+        """Run the ticks from `first`, and return `end`, or the tick whose cost was not finite."""
         block, state, linear, books, learning, inputs, payload = borrow(work, axes)
-        down, arrived, noise = borrow(given, "[]")
+        down, arrived = borrow(fates, UNTUNED)
         plant = books.readings
         readings = Readings(plant.observation, plant.cost, plant.applied, learning)
         for tick in range(first, end):
@@ -74,7 +73,7 @@ def _loop_of(learner: Learner[Any], axes: str) -> Callable[..., int]:
             if part == _BEFORE_STEP:
                 break
             if part == _WHOLE:
-                linear_step.step(linear, block, tick, noise[tick - first], inputs, plant)
+                linear_step.step(linear, block, tick, random, inputs, plant)
             diverged = False
             for a in range(len(learning)):
                 diverged |= plant.valid[a] & (not math.isfinite(plant.cost[a]))
@@ -104,8 +103,11 @@ class BatchEngine:
         # A subclass may step in its own way.
         self._fused = job.plant if type(job.plant) is LinearPlant else None
         self._work = _new_work(job, self._fused)
-        self._noise = (-1, np.zeros((1, 0)))  # a chunk's number, and its draws
-        self._loop = self._compile()
+        self._noise = linear_step.Noise(job.seed, len(self._work.linear.noise))
+        axes = UNTUNED
+        if self._fused and _is_worth_tuning(job.learner, self._work.books.readings):
+            self._work, axes = tuned(self._work)
+        self._loop = self._compile(axes)
         self._steps = 0
         self._stopping = False
         self._read(self._plant.start(job.seed))
@@ -158,6 +160,7 @@ class BatchEngine:
         for name, array in arrays.items():
             array[...] = saved[name]
         self._steps = int(saved["steps"].item())
+        self._noise = linear_step.Noise(self._job.seed, len(self._work.linear.noise))
         if not isinstance(self._plant, Resumable):
             self._read(self._plant.start(self._job.seed))
         elif not self._fused:
@@ -171,15 +174,11 @@ class BatchEngine:
         named = [*arrays_in(work.state, "state"), *arrays_in(work.books, "books")]
         return dict(named, z=work.linear.z)
 
-    def _compile(self) -> Callable[..., int]:
-        # Most plants have one observation and input per zone. Unrolling for other shapes too
-        # would have each of them wait for the compiler.
-        readings = self._work.books.readings
-        common = self._fused and readings.observation.shape[1] == readings.applied.shape[1] == 1
-        loop = _loop_of(self._job.learner, short_axes(self._work) if common else "[]")
-        given = (*self._schedule.between(0, 1), self._noise[1])
+    def _compile(self, axes: str) -> Callable[..., int]:
+        loop = _loop_of(self._job.learner, axes)
+        example = _WHOLE, 0, 0, self._work, self._schedule.between(0, 1), self._noise.generator
         try:
-            return compiled(loop, _WHOLE, 0, 0, self._work, given)
+            return compiled(loop, *example, thorough=axes != UNTUNED)
         except NumbaError as error:
             raise RunError(
                 f"numba cannot compile this method; mark its functions with @kernel, or use"
@@ -188,19 +187,11 @@ class BatchEngine:
 
     def _run_fused(self, plant: LinearPlant, end: int) -> None:
         """Run up to `end`, or to where the noise runs out or the plant changes."""
-        first, width = self._steps, plant.model.noise_factor.shape[1]
-        chunk, row = divmod(first, chunk_steps(width))
-        if chunk != self._noise[0]:
-            generator = noise_generator(self._job.seed, chunk)
-            if self._noise[0] < 0:
-                self._noise = (-1, np.empty((chunk_steps(width), width)))
-                self._draw = compiled(linear_step.draw, generator, self._noise[1])
-            self._draw(generator, self._noise[1])
-            self._noise = (chunk, self._noise[1])
-        noise = self._noise[1][row:]
-        end = min(end, first + len(noise), *(step for step in plant.changes if step > first))
+        first = self._steps
+        end = min([end, *(step for step in plant.changes if step > first)])
+        end = self._noise.reserve(first, end)
         self._work.linear.offset[:] = plant.model_at(first).offset
-        self._run(_WHOLE, end, (*self._schedule.between(first, end), noise))
+        self._run(_WHOLE, end, self._schedule.between(first, end))
 
     def _run_stepwise(self, end: int) -> None:
         first = self._steps
@@ -210,16 +201,17 @@ class BatchEngine:
                 if self._stopping:
                     return
                 row = min(tick - first, len(down) - 1)
-                given = (down[row:], arrived[row:], self._noise[1])
-                self._loop(_BEFORE_STEP, tick, tick + 1, self._work, given)
+                fates = down[row:], arrived[row:]
+                self._loop(_BEFORE_STEP, tick, tick + 1, self._work, fates, self._noise.generator)
                 self._read(self._plant.step(self._work.inputs))
-                self._run(_AFTER_STEP, tick + 1, given)
+                self._run(_AFTER_STEP, tick + 1, fates)
 
-    def _run(self, part: int, end: int, given: tuple[Bools, Bools, Floats]) -> None:
-        self._steps = self._loop(part, self._steps, end, self._work, given)
+    def _run(self, part: int, end: int, fates: _Fates) -> None:
+        self._steps = self._loop(part, self._steps, end, self._work, fates, self._noise.generator)
         if self._steps < end:
             readings = self._work.books.readings
-            zone = self._job.team.zones[np.argmax(readings.valid & ~np.isfinite(readings.cost))]
+            place = int(np.argmax(readings.valid & ~np.isfinite(readings.cost)))
+            zone = self._job.team.zones[place]
             raise RunError(
                 f"the run diverged at step {self._steps + 1}: the cost of {zone.name} is not finite"
             )
@@ -229,9 +221,19 @@ class BatchEngine:
             own[...] = array
 
 
+def _is_worth_tuning(learner: Learner[Any], readings: Readings) -> bool:
+    """A loop tuned to array shapes must be compiled anew for each.
+
+    That pays for the commonest zone, with one observation and one input, under a method so light
+    that loops are most of its work.
+    """
+    common = readings.observation.shape[1] == readings.applied.shape[1] == 1
+    return common and code_size(learner.act, learner.emit, learner.advance) < _LIGHT_METHOD_BYTES
+
+
 def _new_work(job: Job, fused: LinearPlant | None) -> _Work:
     block = job.team.block(job.seed)
-    block = block._replace(link_row=block.link_row.copy())  # overlapping arrays compile worse
+    block = block._replace(link_row=block.link_row.copy())  # a loop is tuned only to arrays apart
     readings = Readings.blank(job.team.zones)
     n, links = len(block.ids), len(block.link_peer)
     return _Work(

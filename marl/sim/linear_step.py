@@ -12,6 +12,7 @@ from marl.core.team import Block, padded
 from plant_adapters.interface import Floats, Readings
 from plant_adapters.linear import cost_form
 from plant_adapters.linear_model import LinearModel
+from plant_adapters.noise import chunk_steps, noise_generator
 
 # Unsigned, which spares numba a test for a negative index on every use.
 Places = NDArray[np.uint64]
@@ -24,7 +25,7 @@ class Matrix(NamedTuple):
 
     bands: Places  # (b, 4) first row, first column, first place in `banded`, and length
     banded: Floats
-    row: Places
+    rows: Places  # (r, 3) each row with single entries, and where those start and end
     column: Places
     entry: Floats
 
@@ -35,6 +36,7 @@ class Linear(NamedTuple):
     reset_steps: int
     z: Floats
     scratch: Floats  # like z
+    noise: Floats  # w
     x0: Floats  # (s,)
     offset: Floats  # (s,)
     dynamics: Matrix  # [A B]
@@ -50,18 +52,18 @@ class Linear(NamedTuple):
 def flatten(model: LinearModel, reset_steps: int) -> Linear:
     """`model` as arrays, standing at its initial state."""
     (n_states, n_inputs), zones = model.B.shape, model.zones
+    size = n_states + n_inputs
     places, owner, weights = cost_form(model)
-    squares = sparse.coo_array(
-        (weights.diagonal(), (owner, places)), shape=(len(zones), n_states + n_inputs)
-    )
+    squares = sparse.coo_array((weights.diagonal(), (owner, places)), shape=(len(zones), size))
     cross = sparse.triu(weights + weights.T, 1, format="coo")
     return Linear(
         reset_steps=reset_steps,
         z=np.concatenate([model.x0, np.zeros(n_inputs)]),
-        scratch=np.zeros(n_states + n_inputs),
+        scratch=np.zeros(size),
+        noise=np.zeros(model.noise_factor.shape[1]),
         x0=np.array(model.x0, np.float64),
         offset=np.array(model.offset, np.float64),
-        dynamics=_matrix(sparse.hstack([model.A, model.B])),
+        dynamics=_matrix(sparse.hstack([model.A, model.B], format="csr")),
         noise_factor=_matrix(model.noise_factor),
         observes=_places(padded([z.observes for z in zones])),
         controls=_places(padded([n_states + z.controls for z in zones])),
@@ -75,16 +77,31 @@ def flatten(model: LinearModel, reset_steps: int) -> Linear:
 def no_plant() -> Linear:
     """Stands in for a plant that is not linear, so that one compiled loop serves both."""
     floats, places, matrix = np.zeros(0), _places([[]]), _matrix(sparse.coo_array((1, 1)))
-    return Linear(0, *[floats] * 4, matrix, matrix, places, places, floats, matrix, places, floats)
+    return Linear(
+        0,
+        floats,
+        floats,
+        floats,
+        floats,
+        floats,
+        matrix,
+        matrix,
+        places,
+        places,
+        floats,
+        matrix,
+        places,
+        floats,
+    )
 
 
 def _places(indices: ArrayLike) -> Places:
     return np.array(indices, np.uint64, order="C")
 
 
-def _matrix(matrix: sparse.sparray) -> Matrix:
+def _matrix(matrix: sparse.coo_array | sparse.csr_array) -> Matrix:
     """Make a band of each long diagonal that is at least half full."""
-    entries = sparse.coo_array(sparse.csr_array(matrix, dtype=np.float64))
+    entries = matrix.tocsr().astype(np.float64).tocoo()
     entries.eliminate_zeros()
     diagonal = entries.col.astype(np.int64) - entries.row
     order = np.argsort(diagonal, kind="stable")
@@ -98,20 +115,24 @@ def _matrix(matrix: sparse.sparray) -> Matrix:
     banded = np.zeros(lengths.sum())
     banded[row[~single] + np.repeat(firsts - row[starts], counts)] = entry[~single]
     bands = np.column_stack([row[starts], column[starts], firsts, lengths])
-    return Matrix(
-        _places(bands), banded, _places(row[single]), _places(column[single]), entry[single]
-    )
+    singles = np.flatnonzero(single)[np.argsort(row[single], kind="stable")]
+    used, first, count = np.unique(row[singles], return_index=True, return_counts=True)
+    rows = np.column_stack([used, first, first + count])
+    return Matrix(_places(bands), banded, _places(rows), _places(column[singles]), entry[singles])
 
 
 @kernel
 def _add_product(matrix: Matrix, vector: Floats, total: Floats) -> None:
-    bands = matrix.bands
+    bands, rows = matrix.bands, matrix.rows
     for b in range(len(bands)):
         row, column, first = bands[b, 0], bands[b, 1], bands[b, 2]
         for k in range(bands[b, 3]):
             total[row + k] += matrix.banded[first + k] * vector[column + k]
-    for k in range(len(matrix.entry)):
-        total[matrix.row[k]] += matrix.entry[k] * vector[matrix.column[k]]
+    for r in range(len(rows)):
+        value = total[rows[r, 0]]
+        for k in range(rows[r, 1], rows[r, 2]):
+            value += matrix.entry[k] * vector[matrix.column[k]]
+        total[rows[r, 0]] = value
 
 
 @kernel
@@ -130,9 +151,14 @@ def _charge(plant: Linear, cost: Floats) -> None:
 
 @kernel
 def step(
-    plant: Linear, block: Block, tick: int, noise: Floats, inputs: Floats, readings: Readings
+    plant: Linear,
+    block: Block,
+    tick: int,
+    random: np.random.Generator,
+    inputs: Floats,
+    readings: Readings,
 ) -> None:
-    """Apply `inputs` (N, m) and one row of `noise` for the step from `tick`; fill `readings`."""
+    """Apply `inputs` (N, m) for the step from `tick`, and fill `readings`."""
     z, next_x, applied = plant.z, plant.scratch, readings.applied
     for a in range(inputs.shape[0]):
         for i in range(inputs.shape[1]):
@@ -145,7 +171,9 @@ def step(
     for k in range(len(plant.offset)):
         next_x[k] = plant.offset[k]
     _add_product(plant.dynamics, z, next_x)
-    _add_product(plant.noise_factor, noise, next_x)
+    for k in range(len(plant.noise)):
+        plant.noise[k] = random.standard_normal()
+    _add_product(plant.noise_factor, plant.noise, next_x)
     restart = plant.reset_steps > 0 and (tick + 1) % plant.reset_steps == 0
     for k in range(len(plant.offset)):
         z[k] = plant.x0[k] if restart else next_x[k]
@@ -155,8 +183,25 @@ def step(
                 readings.observation[a, k] = z[plant.observes[a, k]]
 
 
-def draw(generator: np.random.Generator, noise: Floats) -> None:
-    """Fill `noise` (T, width). Compiled, this gives NumPy's own numbers several times sooner."""
-    for t in range(noise.shape[0]):
-        for k in range(noise.shape[1]):
-            noise[t, k] = generator.standard_normal()
+class Noise:
+    """Keeps a generator where `plant_adapters.noise` would have it, for `step` to draw from.
+
+    Compiled code draws the very numbers that NumPy does, several times sooner.
+    """
+
+    def __init__(self, seed: int, width: int) -> None:
+        self._seed, self._width = seed, width
+        self._next_step = 0
+        # Never replaced: numba takes in a generator that it has seen before much sooner.
+        self.generator = noise_generator(seed, 0)
+
+    def reserve(self, first: int, end: int) -> int:
+        """Get ready for the steps from `first`. Returns `end`, or where their chunk ends sooner."""
+        steps = chunk_steps(self._width)
+        chunk, row = divmod(first, steps)
+        if row == 0 or first != self._next_step:
+            fresh = noise_generator(self._seed, chunk)
+            fresh.standard_normal(row * self._width)
+            self.generator.bit_generator.state = fresh.bit_generator.state
+        self._next_step = min(end, (chunk + 1) * steps)
+        return self._next_step

@@ -66,7 +66,7 @@ class _Spells:
             renewed[0], drawn_bad[0] = True, draws[0] < self._share
         # Renewals are numbered upwards with the new state in the lowest bit, so that a running
         # maximum carries the latest state forward.
-        marks = renewed * np.arange(2, 2 * len(draws) + 2, 2, np.int32)[:, None] + drawn_bad
+        marks = renewed * np.arange(2, 2 * len(draws) + 2, 2, dtype=np.int32)[:, None] + drawn_bad
         marks[0] = np.maximum(marks[0], before)
         np.maximum.accumulate(marks, axis=0, out=marks)
         return (marks & 1).astype(np.bool_), marks[-1] > 1
@@ -121,6 +121,7 @@ class Schedule:
             share, length = np.full(n, faults.downtime), np.full(n, faults.downtime_steps)
             self._outages = _Spells(_Draws(seed, "downtime", n), share, length)
         self._perfect = faults == Faults()
+        self._all_well = np.zeros((1, n), np.bool_), np.ones((1, links), np.bool_)
         # A good number of ticks to ask for at once.
         self.window_ticks = _window_ticks(1 if self._perfect else max(n, links))
         self._window: tuple[int, Fates] | None = None
@@ -143,7 +144,9 @@ class Schedule:
 
         A perfect network gives one row, which stands for all.
         """
-        down, lost = self._losses(first, first + 1 if self._perfect else end)
+        if self._perfect:
+            return self._all_well
+        down, lost = self._losses(first, end)
         if self._in_use & {"delay_steps", "jitter_steps", "reorder"}:
             lost |= np.minimum(*self._delays(first, end)) >= DEADLINE_STEPS
         return down, ~lost
@@ -177,7 +180,7 @@ class Schedule:
         def transit(use: str) -> Floats:
             if "jitter_steps" not in self._in_use:
                 return link["delay_steps"]
-            jitter = -np.log1p(-self._draw(use, first, end))
+            jitter: Floats = -np.log1p(-self._draw(use, first, end))
             return link["delay_steps"] + link["jitter_steps"] * jitter
 
         delay, copy_delay = transit("jitter"), np.full(len(self._receiver), np.inf)
