@@ -5,6 +5,8 @@ import numpy as np
 from marl.core.kernel import kernel
 from plant_adapters.interface import Floats
 
+LARGEST_SAMPLE = 1e140  # of which sums of squares stay finite
+
 
 @kernel
 def copy(source: Floats, target: Floats) -> None:

@@ -20,7 +20,7 @@ from marl.core.kernel import kernel
 from marl.core.learner import Learner, Method
 from marl.core.random import purpose, stream, uniform
 from marl.core.team import Block, Team
-from marl.core.vectors import copy, running, total
+from marl.core.vectors import LARGEST_SAMPLE, copy, running, total
 from marl.learners.truncation import Layout, Neighbourhoods
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
@@ -73,11 +73,12 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
             state.known[a, :, stale % depth :: depth] = _UNKNOWN
             state.rewards[a, stale % depth] = _UNKNOWN
         state.last_tick[a] = tick
-        own, actions = readings.observation[a].argmax(), state.layout.n_actions[a]
+        own = readings.observation[a, : block.n_observations[a]].argmax()
+        actions = state.layout.n_actions[a]
         draw = uniform(stream(block.seed, _ACTION, block.ids[a], tick), 0)
         action = _choose(state.chances[a, own], actions, draw)
         inputs[a, 0] = action
-        if readings.valid[a]:
+        if readings.valid[a] and readings.observation[a, own] == 1.0:
             state.known[a, 0, tick % depth] = own * actions + action
 
 
@@ -182,10 +183,11 @@ def advance(
         for e in range(block.link_start[a], block.link_start[a + 1]):
             if arrived[e]:
                 _merge(state, a, e, mail[block.link_row[e]])
-        if readings.valid[a]:
+        valid = readings.valid[a] and abs(readings.cost[a]) < LARGEST_SAMPLE
+        if valid:
             state.rewards[a, tick % state.rewards.shape[1]] = -readings.cost[a]
             _criticise(state, a, tick - state.lag)
-        if readings.valid[a] and _improve(state, a, tick - 2 * state.lag):
+        if valid and _improve(state, a, tick - 2 * state.lag):
             state.updates[a] += 1
         else:
             state.skipped[a] += 1

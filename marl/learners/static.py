@@ -9,6 +9,7 @@ import numpy as np
 
 from marl.core.kernel import kernel
 from marl.core.team import Block, Team, padded
+from marl.core.vectors import LARGEST_SAMPLE
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
 MAX_INPUTS = 2_000  # in the whole team; a message holds a few numbers for each
@@ -79,7 +80,7 @@ def probe_sign(pairs: Pairs, a: int, tick: int, readings: Readings) -> float:
 @kernel
 def half_difference(pairs: Pairs, a: int, tick: int, readings: Readings) -> float:
     """(f⁺ − f⁻) / 2 of agent a if this tick completes an unspoiled pair, and otherwise NaN."""
-    if not (pairs.probing[a] and readings.valid[a]):
+    if not (pairs.probing[a] and readings.valid[a] and abs(readings.cost[a]) < LARGEST_SAMPLE):
         return np.nan
     if tick % 2 == 1:
         return float(pairs.first_cost[a] - readings.cost[a]) / 2

@@ -17,10 +17,23 @@ if TYPE_CHECKING:
 _REFERENCES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 
 
-class Objective(PlantKind):
-    """Each agent chooses its own part of x and sees its own cost. A run runs your code."""
+class StaticKind(PlantKind):
+    """A kind that builds an `ObjectivePlant`."""
 
     default_method: ClassVar[str | None] = "slope-tracking"
+
+    def exact_cost(
+        self,
+        plant: "ObjectivePlant",
+        gains: Sequence[Floats],
+        biases: Sequence[Floats],
+        extras: Mapping[str, Sequence[Floats]],
+    ) -> float:
+        return float(plant.costs(np.concatenate(biases)).sum())
+
+
+class Objective(StaticKind):
+    """Each agent chooses its own part of x and sees its own cost. A run runs your code."""
 
     costs: Annotated[Any, WithJsonSchema(_REFERENCES)] = Field(
         description='A function of x for each agent, or one that returns all costs: "file.py:name".'
@@ -46,15 +59,6 @@ class Objective(PlantKind):
         except PlantError as error:
             raise ValueError(f"costs: {error}") from error
         return plant
-
-    def exact_cost(
-        self,
-        plant: "ObjectivePlant",
-        gains: Sequence[Floats],
-        biases: Sequence[Floats],
-        extras: Mapping[str, Sequence[Floats]],
-    ) -> float:
-        return float(plant.costs(np.concatenate(biases)).sum())
 
     def _functions(self, context: Context, n: int) -> list[Callable[[Any], Any]]:
         given = users_object("costs", self.costs, context.folder)

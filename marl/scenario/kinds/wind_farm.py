@@ -1,15 +1,16 @@
 """`kind = "wind-farm"`: turbines in each other's wakes, each setting its induction factor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
 
 from marl.learners.static import MAX_INPUTS
 from marl.scenario.fields import StoredMatrix
-from marl.scenario.kinds import Context, PlantKind
+from marl.scenario.kinds import Context
+from marl.scenario.kinds.objective import StaticKind
 from plant_adapters.interface import Floats
 
 if TYPE_CHECKING:
@@ -20,10 +21,8 @@ if TYPE_CHECKING:
 _ZFO_STEP_SIZE, _ZFO_RADIUS = 0.08, 0.015
 
 
-class Farm(PlantKind):
+class Farm(StaticKind):
     """One agent per turbine, which sees its own power and starts at an induction factor of 1/3."""
-
-    default_method: ClassVar[str | None] = "slope-tracking"
 
     layout: StoredMatrix = Field(
         None, description="[east, north] in metres per turbine, or a table with columns x and y."
@@ -65,15 +64,6 @@ class Farm(PlantKind):
             return {}
         step_size = _ZFO_STEP_SIZE / wind_power_mw(self.rotor_diameter_m, self.wind_m_per_s)
         return {"step_size": step_size, "radius": _ZFO_RADIUS}
-
-    def exact_cost(
-        self,
-        plant: "WindFarm",
-        gains: Sequence[Floats],
-        biases: Sequence[Floats],
-        extras: Mapping[str, Sequence[Floats]],
-    ) -> float:
-        return float(plant.costs(np.concatenate(biases)).sum())
 
     def best_cost(self, plant: "WindFarm", asked: bool) -> float:
         return -plant.best_power_mw
