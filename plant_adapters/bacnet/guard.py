@@ -11,7 +11,7 @@ import numpy as np
 
 from plant_adapters.bacnet.budget import Budget
 from plant_adapters.bacnet.lever import Lever, Write, overridden, same
-from plant_adapters.bacnet.names import OPERATOR_PRIORITY
+from plant_adapters.bacnet.names import OPERATOR_PRIORITY, Point
 from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.steering import Offsets, steering_for
@@ -44,7 +44,7 @@ class Guard:
         self._resume_s, self._pause = -math.inf, ""
         self._ours = safety.write  # all through the step that is running
         self._known = False  # every write since the last reading has been read back
-        self._acknowledged = True
+        self._unanswered: set[Point] = set()  # whose last write may not have landed
         self._moved: list[Lever] = []  # since the last reading
         self._adopting = safety.write
 
@@ -82,7 +82,7 @@ class Guard:
         ]
         if not self._safety.write:
             return moves
-        moves = [move for move in moves if _changes(move)]
+        moves = [move for move in moves if self._changes(move)]
         # All or none, since one setpoint's offset may be safe only together with the other's.
         return moves if all(self._affords(move, now_s) for move in moves) else []
 
@@ -105,13 +105,14 @@ class Guard:
     def start(self, move: Move) -> Write:
         """Count a move as made. It must be in the journal before it is sent."""
         self.budgets[move.lever.point.object].spent += _price(move)
-        self._known, self._acknowledged = False, True
+        self._known = False
+        self._unanswered.discard(move.lever.point)
         self._moved.append(move.lever)
         return move.lever.set(move.value)
 
     def failed(self, refusal: str | None, now_s: float) -> None:
         """The move just started was refused, for this reason, or went unanswered."""
-        self._acknowledged = False
+        self._unanswered.add(self._moved[-1].point)
         if refusal:
             self._hold_off(refusal, now_s)
             self.problems, self._ours = [refusal], False
@@ -180,7 +181,7 @@ class Guard:
             sent = steering.levels_of([lever.sent] * len(self.driven))[k]
             if abs(sent - steering.levels[k]) > steering.tolerance:
                 problem = f"{lever.point.object}: does not follow what is written to it"
-                if self._acknowledged:
+                if lever.point not in self._unanswered:
                     self._hold_off(problem, now_s)
                 return problem
         return None
@@ -194,13 +195,14 @@ class Guard:
         budget.refill(now_s, safety.max_writes_per_day, safety.speedup)
         return move.value is None or budget.allows(_price(move), safety.max_writes_per_day)
 
-
-def _changes(move: Move) -> bool:
-    lever = move.lever
-    if move.value is None:
-        return lever.held
-    standing = lever.held and not lever.releasing and lever.echo is not None
-    return not (standing and same(move.value, lever.sent))
+    def _changes(self, move: Move) -> bool:
+        lever = move.lever
+        if move.value is None:
+            return lever.held
+        if not lever.held or lever.releasing or lever.echo is None:
+            return True
+        # A device may round what it has acknowledged, and sending that again would not help.
+        return not same(move.value, lever.echo if lever.point in self._unanswered else lever.sent)
 
 
 def _price(move: Move) -> int:

@@ -13,7 +13,8 @@ from plant_adapters.bacnet.polling import poll, send
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.interface import PlantError
 
-PATIENCE_S = 20.0
+PATIENCE_S = 20.0  # or this many timeouts, if that is longer:
+PATIENCE_TIMEOUTS = 15
 _PAUSE_S = 0.05  # before the second round; it doubles, to spare a device that will not let go
 _LONGEST_PAUSE_S = 1.0
 
@@ -24,10 +25,11 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
 
 
-async def release(client: Client, levers: Sequence[Lever], patience_s: float) -> Outcome:
+async def release(client: Client, levers: Sequence[Lever]) -> Outcome:
     """Release the held `levers` in order, until each is seen to be free or patience runs out."""
     outcome, pause_s = Outcome(), _PAUSE_S
     causes = {lever.point: "no answer in time" for lever in levers}
+    patience_s = max(PATIENCE_S, PATIENCE_TIMEOUTS * client.network.timeout_s)
     with suppress(TimeoutError):
         async with asyncio.timeout(patience_s):
             while await release_round(client, levers, causes, outcome.released):
@@ -45,9 +47,10 @@ async def release_round(
     client: Client, levers: Sequence[Lever], causes: dict[Point, str], found: list[Point]
 ) -> bool:
     """Look, and release what is still ours. True if another round is needed to be sure."""
-    for lever in (lever for lever in levers if lever.held):
-        point = lever.point
-        sample = (await poll(client, (), [point]))[point]
+    held = [lever for lever in levers if lever.held]
+    samples = await poll(client, (), [lever.point for lever in held])
+    for lever in held:
+        point, sample = lever.point, samples[lever.point]
         if sample.error:
             causes[point] = sample.error
         else:
@@ -65,11 +68,7 @@ async def release_round(
 
 
 async def release_site(
-    network: Network,
-    journal: Journal,
-    setups: Sequence[ZoneSetup],
-    safety: Safety,
-    patience_s: float = PATIENCE_S,
+    network: Network, journal: Journal, setups: Sequence[ZoneSetup], safety: Safety
 ) -> Outcome:
     """Release what the journal lists for this site.
 
@@ -86,7 +85,7 @@ async def release_site(
         slots = _slots(zones[name], safety.priority) if name in zones else []
         try:
             with Page(journal, name, create=False) as page:
-                return await _release_page(client, page, slots, sweeping, patience_s)
+                return await _release_page(client, page, slots, sweeping)
         except PlantError as error:
             return Outcome(failures=[str(error)])
 
@@ -98,18 +97,16 @@ async def release_site(
     )
 
 
-async def _release_page(
-    client: Client, page: Page, slots: list[Lever], sweeping: bool, patience_s: float
-) -> Outcome:
+async def _release_page(client: Client, page: Page, slots: list[Lever], sweeping: bool) -> Outcome:
     try:
         entry = page.read()
     except ValueError as error:
-        outcome = await release(client, slots, patience_s)
+        outcome = await release(client, slots)
         outcome.failures.append(str(error))
         return outcome
     listed = {(lever.point, lever.priority) for lever in entry.held}
     unlisted = [slot for slot in slots if sweeping and (slot.point, slot.priority) not in listed]
-    outcome = await release(client, entry.held + unlisted, patience_s)
+    outcome = await release(client, entry.held + unlisted)
     if listed:
         with suppress(OSError):  # the next release then finds these points free
             page.save(entry.held, entry.budgets)

@@ -72,7 +72,13 @@ class Offsets:
         step_k = round(rules.resolution_k * per_k, 1) / per_k
         if per_k != 1 and 0 < step_k <= min(rules.max_offset_k, rules.max_change_k):
             rules = replace(rules, resolution_k=step_k)
-        return rules.limit(wanted, self.levels, self._bases_c["cooling"], self._bases_c["heating"])
+        low, high = self.levels - rules.max_change_k, self.levels + rules.max_change_k
+        if step_k := rules.resolution_k:
+            # A baseline that has moved leaves the levels between two steps, so round inwards.
+            low = np.ceil(low / step_k - _EPSILON) * step_k
+            high = np.floor(high / step_k + _EPSILON) * step_k
+        paced = wanted.clip(low, high)
+        return rules.limit(paced, paced, self._bases_c["cooling"], self._bases_c["heating"])
 
     def is_safe(self) -> bool:
         """Whether the levels in force are still within the limits, as baselines move under them."""

@@ -11,7 +11,7 @@ from plant_adapters.bacnet.guard import Guard, Move
 from plant_adapters.bacnet.journal import Journal, Page, page_name
 from plant_adapters.bacnet.lever import Lever, Write
 from plant_adapters.bacnet.polling import poll, send
-from plant_adapters.bacnet.release import PATIENCE_S, release, release_round
+from plant_adapters.bacnet.release import release, release_round
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.interface import Floats, PlantError, Readings
@@ -149,7 +149,7 @@ class BacnetZone:
         if self._page is None:
             return
         with self._page:
-            outcome = await release(self._client, self._levers(), PATIENCE_S)
+            outcome = await release(self._client, self._levers())
             await self._record()
         if outcome.failures:
             raise PlantError(f"{'; '.join(outcome.failures)}; run marl release")

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -132,3 +133,9 @@ def test_over_udp_the_plant_is_the_thermostat_plant():
 def test_learning_over_udp_beats_the_untouched_thermostats(tmp_path):
     result = marl.run("four-thermostats-bacnet", steps=800, out=tmp_path / "run")
     assert result.evaluation["cost"] < 0.85 * result.evaluation["baseline_cost"]
+
+
+def test_a_live_run_stopped_within_its_first_step_has_a_mean_cost():
+    history = marl.run("four-thermostats", steps=0).history
+    stopped = replace(history, samples=np.array([2]), cost_sum=np.array([3.0]))
+    assert stopped.mean_cost() == 4 * 3.0 / 2

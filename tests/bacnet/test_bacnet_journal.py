@@ -2,10 +2,10 @@
 
 import json
 import shutil
+from unittest import mock
 
 import pytest
 
-from plant_adapters.bacnet import zone
 from plant_adapters.bacnet.journal import user_folder
 from plant_adapters.bacnet.release import release_site
 from plant_adapters.interface import PlantError
@@ -13,9 +13,13 @@ from plant_adapters.interface import PlantError
 EMPTY = [None] * 16
 
 
-async def release(room, patience_s=20, **keys):
+async def release(room, **keys):
     plant = room.build(**keys)
-    return await release_site(plant.network, plant.journal, plant.setups, plant.safety, patience_s)
+    return await release_site(plant.network, plant.journal, plant.setups, plant.safety)
+
+
+def impatience():
+    return mock.patch.multiple("plant_adapters.bacnet.release", PATIENCE_S=0.2, PATIENCE_TIMEOUTS=0)
 
 
 async def killed(room, *points, **keys):
@@ -106,14 +110,14 @@ async def test_the_next_run_restores_before_it_takes_a_baseline(make_room):
     assert room.cooling.value == 25
 
 
-async def test_a_silent_device_fails_the_release_and_stays_in_the_journal(room, monkeypatch):
-    monkeypatch.setattr(zone, "PATIENCE_S", 0.1)
+async def test_a_silent_device_fails_the_release_and_stays_in_the_journal(room):
     await room.open()
     await room.step(0.5)
     room.device.loss = 1.0
-    with pytest.raises(PlantError, match=r"may still hold our value.*marl release"):
-        await room.plant.aclose()
-    assert (await release(room, 0.1)).failures
+    with impatience():
+        with pytest.raises(PlantError, match=r"may still hold our value.*marl release"):
+            await room.plant.aclose()
+        assert (await release(room)).failures
     room.device.loss = 0.0
     assert (await release(room, write=False)).released and room.cooling.slots == EMPTY
 
@@ -121,7 +125,8 @@ async def test_a_silent_device_fails_the_release_and_stays_in_the_journal(room, 
 async def test_an_acknowledged_null_that_changes_nothing_is_a_failure(room):
     await killed(room)
     room.quirk = lambda *write: None
-    assert "may still hold our value" in (await release(room, 0.3)).failures[0]
+    with impatience():
+        assert "may still hold our value" in (await release(room)).failures[0]
 
 
 async def test_a_running_process_keeps_its_zone_to_itself(room):

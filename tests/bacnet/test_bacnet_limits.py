@@ -4,6 +4,7 @@ The thermostat here is a few lines of its own, and judges each write by what it 
 """
 
 import math
+import random
 
 import numpy as np
 from hypothesis import Phase, example, given, settings
@@ -89,12 +90,12 @@ def run(guard, device, events, judge):
 
     for (kind, point, number), inputs, fate in events:
         now_s += 300
+        device.flag = "is in fault" if kind == "flag" else None
+        device.operator = {COOL: None, HEAT: None}
         if kind == "room":
             device.room_c = number
-        elif kind == "flag":
-            device.flag = None if device.flag else "is in fault"
         elif kind == "operator" and device.commandable:
-            device.operator[point] = None if device.operator[point] else device.own(21)
+            device.operator[point] = device.value(point)
         # A change that races an unanswered write cannot be told from that write's effect.
         elif kind == "schedule" and (device.commandable or not any(x.unseen for x in guard.levers)):
             device.schedule(point, number)
@@ -112,25 +113,27 @@ def run(guard, device, events, judge):
     return times
 
 
-def mostly(usual, rare):
-    return st.integers(0, 5).flatmap(lambda k: rare if k == 5 else usual)
+@st.composite
+def histories(draw, low, high):
+    """Mostly ordinary steps, since a zone that is out writes nothing, among any numbers at all."""
+    chance = random.Random(draw(st.integers(0, 2**32)))
+    finite = draw(st.lists(st.floats(-1e30, 1e30), max_size=3))
+    wild = [math.nan, math.inf, -math.inf, 999.0, -40.0, *finite]
 
+    def number(low, high, odd):
+        return chance.choice(wild) if chance.random() < odd else chance.uniform(low, high)
 
-WILD = st.floats(width=32).filter(lambda x: not 1e30 < abs(x) < math.inf)
-EVENT = mostly(
-    st.tuples(st.just("room"), st.just(ROOM), st.floats(20, 26)),
-    st.tuples(
-        st.sampled_from(["schedule", "schedule", "room", "flag", "operator", "silent"]),
-        st.sampled_from([COOL, HEAT]),
-        st.floats(17, 29) | WILD,
-    ),
-)
-FATE = mostly(st.just("lands"), st.sampled_from(["lost", "answer lost", "refused"]))
+    def step():
+        kind = chance.choices(["room", "schedule", "flag", "operator", "silent"], [20, 6, 1, 1, 1])[
+            0
+        ]
+        point = chance.choice([COOL, HEAT])
+        usual = (19, 27) if kind == "room" else (22.5, 28.5) if point == COOL else (17.5, 23.5)
+        inputs = [number(low, high, 0.05) for _ in range(2)] if chance.random() < 0.97 else None
+        fate = chance.choices(["lands", "lost", "answer lost", "refused"], [20, 1, 1, 1])[0]
+        return (kind, point, number(*usual, 0.05)), inputs, fate
 
-
-def histories(number):
-    inputs = mostly(st.tuples(number, number), st.none() | st.tuples(st.floats(), st.floats()))
-    return st.lists(st.tuples(EVENT, inputs, FATE), min_size=15, max_size=40)
+    return [step() for _ in range(80)]
 
 
 RULES = st.builds(
@@ -146,7 +149,7 @@ QUICK = settings(derandomize=True, deadline=None, database=None, phases=UNSHRUNK
 
 
 @settings(QUICK, max_examples=150)
-@given(RULES, st.booleans(), st.booleans(), st.sampled_from([96, 8]), histories(st.floats(-4, 4)))
+@given(RULES, st.booleans(), st.booleans(), st.sampled_from([96, 8]), histories(-2, 2))
 def test_no_history_writes_a_setpoint_outside_the_limits(rules, fahrenheit, array, cap, events):
     device = Thermostat(fahrenheit, array)
     setup = ZoneSetup("zone", rules, 22, ROOM, (), COOL, HEAT, command="overwrite")
@@ -168,7 +171,7 @@ def test_no_history_writes_a_setpoint_outside_the_limits(rules, fahrenheit, arra
 
 
 @settings(QUICK, max_examples=40)
-@given(histories(st.floats(0, 40)))
+@given(histories(0, 40))
 def test_no_history_writes_an_output_outside_its_range(events):
     device = Thermostat(False, True)
     setup = ZoneSetup("zone", SetpointRules(), 22, ROOM, output=Output(COOL, 10, 30, 5))

@@ -417,3 +417,13 @@ async def test_a_cancelled_write_cannot_undo_the_release(room):
     await room.plant.aclose()
     await asyncio.sleep(0.35)
     assert room.written[-1][2] is None and room.cooling.slots == EMPTY
+
+
+async def test_a_small_change_that_was_lost_is_sent_again(room):
+    await room.open(timeout_s=0.2, retries=4)
+    await room.step(0.5)
+    room.device.loss = 1.0
+    await room.zone.write(np.array([0.7]))
+    room.device.loss = 0.0
+    assert (await room.zone.read()).applied[0, 0] == 0.5
+    assert (await room.step(0.7)).applied[0, 0] == 0.7
