@@ -64,10 +64,18 @@ class History:
         total = self.samples[-1]
         if total == 0:
             return None
-        first = np.searchsorted(self.samples, start * total, "right") - 1
-        last = np.searchsorted(self.samples, end * total, "left")
-        paid = (self.cost_sum[last] - self.cost_sum[first]) * self.team_size
-        return float(paid / (self.samples[last] - self.samples[first]))
+        # On a live plant, some zones may have taken a step before the first point.
+        samples, cost_sum = np.append(0, self.samples), np.append(0.0, self.cost_sum)
+        first = np.searchsorted(samples, start * total, "right") - 1
+        last = np.searchsorted(samples, end * total, "left")
+        paid = (cost_sum[last] - cost_sum[first]) * self.team_size
+        return float(paid / (samples[last] - samples[first]))
+
+    def measured_ends(self) -> tuple[float | None, float | None]:
+        """The measured cost in the first and in the last tenth, if the run has two such ends."""
+        if len(set(self.samples)) <= 2:
+            return None, None
+        return self.mean_cost(0.0, 0.1), self.mean_cost(0.9, 1.0)
 
     def arrays(self) -> dict[str, NDArray[np.generic]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
