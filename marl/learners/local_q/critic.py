@@ -5,7 +5,7 @@ expect, takes the terms made of 1 and measured signals alone: no input changes t
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -169,13 +169,14 @@ def _inverse(matrix: Floats, diagonal: Floats) -> Floats:
     total = corner(matrix, size, size)
     for f in range(size):
         total[f, f] += diagonal[0, f] + _RIDGE * (matrix[0, 0] + matrix[f, f])
-    return corner(np.linalg.inv(total), size, size)
+    inverse: Any = np.linalg.inv(total)
+    return corner(inverse, size, size)
 
 
 @kernel
 def _left_over(costs: Floats, coefficients: Floats, psi: Floats) -> Floats:
     """What (1, F) `coefficients` of `psi` (F, steps) leave of each of the lesson's costs."""
-    left = np.zeros((1, psi.shape[1]))[0]
+    left: Floats = np.zeros((1, psi.shape[1]))[0]
     for t in range(len(left)):
         total = costs[t]
         for f in range(len(psi)):

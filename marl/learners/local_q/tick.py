@@ -4,6 +4,7 @@ import math
 
 from marl.core.consensus import mix
 from marl.core.kernel import kernel
+from marl.core.policy import limited
 from marl.core.random import purpose, stream, uniform
 from marl.core.team import Block
 from marl.learners.local_q.critic import refit, temporal_difference
@@ -51,16 +52,16 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
             into_frame(memory.frame[a], z, count, framed)
         key = stream(block.seed, _DITHER, block.ids[a], dither)
         for i in range(block.n_inputs[a]):
-            value, low, high = 0.0, block.low[a, i], block.high[a, i]
+            value = 0.0
             for k in range(count):
                 value += policy[i, k] * z[k]
             if probing:
                 size = by_trust(state.critic.trust[a], _DITHER_SIZE, _BLIND_DITHER)
                 size *= math.sqrt(12.0) * steering.sigma[a, i]
-                value = _between(value, low, high) + size * (uniform(key, i) - 0.5)
+                value = limited(block, a, i, value) + size * (uniform(key, i) - 0.5)
                 for k in range(count):  # bounded, so that no probe can make a stable loop diverge
-                    value += prices.probe[a, i, k] * _between(framed[k], -2.0, 2.0)
-            inputs[a, i] = _between(value, low, high)
+                    value += prices.probe[a, i, k] * min(max(framed[k], -2.0), 2.0)
+            inputs[a, i] = limited(block, a, i, value)
 
 
 @kernel
@@ -155,9 +156,3 @@ def _read(observation: Floats, order: Ints, count: int, z: Floats) -> bool:
         z[k] = observation[order[k - 1]]
         usable = usable and abs(z[k]) < _LARGEST_READING
     return usable
-
-
-@kernel
-def _between(value: float, low: float, high: float) -> float:
-    """`value` held between two limits. NaN stays NaN."""
-    return low if value < low else high if value > high else value
