@@ -26,7 +26,7 @@ def measure(seed, index):
     """The default method's median gap on one plant, whether it was ever unstable, and a row."""
     case = Case.of(f"plant-{index}", scenario(seed, index))
     states = len(case.model.x0)
-    cap = 200_000 if states <= 40 else 100_000 if states <= 100 else 50_000
+    cap = 100_000 if states <= 100 else 50_000
     peer = PEERS["CMA-ES"]
     setting = peer.tuned(case, cap, 2 if states <= 12 else 1)
     runs = [peer.run(case, run, checkpoints(cap), **setting) for run in range(SEEDS)]
