@@ -129,8 +129,9 @@ def _digest(scenario: Scenario) -> str:
     for text in _texts(resolved):
         module = text.rpartition(":")[0]
         for name in (text, f"{text}/result.json", module, f"{module}.py"):
-            with suppress(OSError, ValueError), (scenario.folder / name).open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+            if os.path.isfile(scenario.folder / name):
+                with suppress(OSError), (scenario.folder / name).open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
     try:
         json.dumps(scenario.tables)
     except TypeError:
