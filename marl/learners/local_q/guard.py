@@ -10,7 +10,7 @@ from marl.learners.local_q.prices import Prices, forget_prices
 from marl.learners.local_q.steering import Steering
 from plant_adapters.interface import Floats, Ints
 
-_ALARM = 4.0  # times the highest that the cost has lately risen above its mean
+_ALARM = 5.0  # times the highest that the cost has lately risen above its mean
 _SWING_FADE = 0.98  # per lesson: slow enough to remember Friday on Monday
 _STRIKE_FADE = 0.9
 

@@ -15,12 +15,13 @@ from marl.core.kernel import kernel
 from plant_adapters.interface import Bools, Floats, Ints
 
 TINY = 1e-100  # keeps a quotient finite when a cost is exactly zero
-_LESSON_SETTLINGS = 6.0  # the length of a lesson, unless the terms need more samples
+SETTLED_AGE = 6  # lessons near one policy, after which it is no longer on its way
+_LESSON_SETTLINGS = 3.2  # the length of a lesson, unless the terms need more samples
 _SAMPLES_PER_TERM = 4.0
-_FORGETTING = 3.0  # the sums hold about the last 1 / (1 + this) of the lessons
-_FAR = 2.5  # mean e² beyond which old samples say little about today's policy
+_FORGETTING = 1.4  # the sums hold about the last 1 / (1 + this) of the lessons
+_FAR = 2.0  # mean e² beyond which old samples say little about today's policy
 _BLIND_FORGETTING = 1.2  # both without trust, when only a long memory averages the weather out
-_BLIND_FAR = 10.0
+_BLIND_FAR = 11.0
 _MOST_STRETCH = 10.0  # of a φ in one lesson, for a signal that has stopped moving
 
 

@@ -7,36 +7,36 @@ import numpy as np
 
 from marl.core.kernel import kernel
 from marl.learners.local_q.critic import Critic
-from marl.learners.local_q.memory import TINY, Memory, by_trust, out_of_frame, term
+from marl.learners.local_q.memory import SETTLED_AGE, TINY, Memory, by_trust, out_of_frame, term
 from marl.learners.local_q.prices import Prices
 from plant_adapters.interface import Floats
 
-_AVERAGING = 5.0  # the recommended policy averages about the last 1 / this of the lessons
-_BLIND_AVERAGING = 3.0
-_CAUTION = 0.5  # standard errors added to the curvature
+_AVERAGING = 2.6  # the recommended policy averages about the last 1 / this of the lessons
+_BLIND_AVERAGING = 2.1
+_CAUTION = 0.78  # standard errors added to the curvature
 _SHARED_CURVATURE = 0.02  # of the neighbourhood's residual, for an input that costs its owner nil
 # The bias: a share of the Newton step, within a radius. Both shrink when the step turns back.
-_BIAS_RATE = 0.25
-_RATE_GROWTH = 1.25
-_RADIUS_GROWTH = 1.5
-_SHRINKING = 0.5
+_BIAS_RATE = 0.45
+_RATE_GROWTH = 1.3
+_RADIUS_GROWTH = 1.9
+_SHRINKING = 0.79
 _LEAST_RADIUS = 0.25  # probes
-_MOST_RADIUS = 4.0  # input scales
+_MOST_RADIUS = 4.1  # input scales
 # The gains: a share of the Newton step, that changes the input by a fraction of a probe.
-_GAIN_RATE = 0.4
+_GAIN_RATE = 0.15
 _GAIN_STEP = 0.2
-_SIGNAL_STEP = 1.0  # times that, for a gain on a measured signal
-_FEEDBACK_STEP = 0.3  # the feedback's own size counts as this many probes
-_FEEDBACK_REACH = 1.0  # per share of the cost that swings make
-_FEEDBACK_PULL = 0.05
+_SIGNAL_STEP = 1.1  # times that, for a gain on a measured signal
+_FEEDBACK_STEP = 0.1  # the feedback's own size counts as this many probes
+_FEEDBACK_REACH = 0.77  # per share of the cost that swings make
+_FEEDBACK_PULL = 0.24
 # The probe costs this many standard errors of the mean cost, within limits in input scales.
-_PROBE_COST = 5.0
-_BLIND_PROBE_COST = 10.0
+_PROBE_COST = 10.0
+_BLIND_PROBE_COST = 3.7
 _LEAST_PROBE = 0.03
-_MOST_PROBE = 1.0
-_PROBE_FALL = 0.7  # per lesson
-_PROBE_RISE = 1.3
-_CURVED_PRICE = 0.2  # a price that would move the input by this many half probes is plausible
+_MOST_PROBE = 2.0
+_PROBE_FALL = 0.62  # per lesson
+_PROBE_RISE = 1.7
+_CURVED_PRICE = 0.05  # a price that would move the input by this many half probes is plausible
 
 
 class Steering(NamedTuple):
@@ -112,20 +112,23 @@ def improve(
             steering.average[a, i, j] += blend * (
                 steering.policy[a, i, j] - steering.average[a, i, j]
             )
-        uncertainty = math.sqrt(critic.noise[a] / (memory.age[a] * memory.lesson_steps[a]))
-        sigma *= min(
-            max(
-                math.sqrt(
-                    by_trust(critic.trust[a], _PROBE_COST, _BLIND_PROBE_COST)
-                    * uncertainty
-                    / curvature
-                ),
-                _PROBE_FALL,
-            ),
-            _PROBE_RISE,
-        )
-        scale = steering.input_scale[a]
-        steering.sigma[a, i] = min(max(sigma, _LEAST_PROBE * scale), _MOST_PROBE * scale)
+        steering.sigma[a, i] = _probe_size(steering, memory, critic, a, sigma, curvature)
+
+
+@kernel
+def _probe_size(
+    steering: Steering, memory: Memory, critic: Critic, a: int, sigma: float, curvature: float
+) -> float:
+    """The next σ. A probe may cost a few standard errors of the mean cost, so it fades.
+
+    It exceeds the input scale only once the policy has settled and that cost is well measured.
+    """
+    age, scale = memory.age[a], steering.input_scale[a]
+    error = math.sqrt(critic.noise[a] / (age * memory.lesson_steps[a]))
+    allowed = by_trust(critic.trust[a], _PROBE_COST, _BLIND_PROBE_COST) * error
+    sigma *= min(max(math.sqrt(allowed / curvature), _PROBE_FALL), _PROBE_RISE)
+    most = _MOST_PROBE if age >= SETTLED_AGE else 1.0
+    return float(min(max(sigma, _LEAST_PROBE * scale), most * scale))
 
 
 @kernel

@@ -9,7 +9,7 @@ from marl.core.random import purpose, stream, uniform
 from marl.core.team import Block
 from marl.learners.local_q.critic import refit, temporal_difference
 from marl.learners.local_q.guard import is_alarming, note_lesson, respond
-from marl.learners.local_q.memory import absorb, by_trust, into_frame
+from marl.learners.local_q.memory import SETTLED_AGE, absorb, by_trust, into_frame
 from marl.learners.local_q.prices import (
     RESIDUAL,
     WEIGHT,
@@ -25,11 +25,10 @@ from marl.learners.local_q.steering import improve
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
 _PROBE, _DITHER = purpose("local-q probe"), purpose("local-q dither")
-_DITHER_SIZE = 0.65  # standard deviation, in units of σ
-_BLIND_DITHER = 0.2  # without trust, when Q cannot see its after-effects
-_DITHERS_PER_SETTLING = 3.0
-_RAMP = 2.0  # an episode's steps gain their full weight over its first 1 / this
-_SETTLED_AGE = 5.0  # lessons near one policy, before prices are worth learning
+_DITHER_SIZE = 0.45  # standard deviation, in units of σ
+_BLIND_DITHER = 0.36  # without trust, when Q cannot see its after-effects
+_DITHERS_PER_SETTLING = 1.9
+_RAMP = 1.3  # an episode's steps gain their full weight over its first 1 / this
 _LARGEST_READING = 1e30  # fourth powers of these stay finite
 
 
@@ -138,7 +137,7 @@ def _begin_episode(block: Block, state: State, episode: int, tick: int) -> None:
         prices.mass[a, RESIDUAL], prices.mass[a, WEIGHT], prices.rounds_left[a] = 0.0, 1.0, 0
         if not (follows and prices.residual[a, 1] > 0):
             prices.skipped[a] += prices.residual[a, 1] != 0
-        elif state.memory.age[a] >= _SETTLED_AGE:
+        elif state.memory.age[a] >= SETTLED_AGE:
             offer(prices, a, steps, state.critic.noise[a])
         else:
             prices.offers[a], prices.level[a] = 0, 0.0
