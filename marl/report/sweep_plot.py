@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from marl.sim.sweep_result import Band, Sweep, label
 
 _MOST_IN_LEGEND = 12
-_LOG_RATIO = 30  # of the largest to the smallest value, from which an axis is logarithmic
+_LOG_RATIO = 20  # of the largest to the smallest value, from which an axis is logarithmic
 _MARKERS = "osD^v"
 
 
