@@ -65,8 +65,12 @@ def _loop_of(learner: Learner[Any], axes: str) -> Callable[..., int]:
         readings = Readings(plant.observation, plant.cost, plant.applied, learning)
         for tick in range(first, end):
             row = min(tick - first, len(down) - 1)
-            for a in range(len(learning)):
-                learning[a] = plant.valid[a] & (not down[row, a])
+            if row == tick - first:  # a row that stands for all is read once
+                for a in range(len(learning)):
+                    learning[a] = plant.valid[a] & (not down[row, a])
+                repeats = (part != _BEFORE_STEP) * (end - first if len(arrived) == 1 else 1)
+                for e in range(len(books.link_arrivals)):
+                    books.link_arrivals[e] += repeats * arrived[row, e]
             if part != _AFTER_STEP:
                 act(block, state, tick, readings, inputs)
                 emit(block, state, tick, payload)
@@ -81,10 +85,6 @@ def _loop_of(learner: Learner[Any], axes: str) -> Callable[..., int]:
                 books.valid_steps[a] += plant.valid[a]
             if diverged:
                 return tick
-            if row == tick - first:  # a row that stands for all is counted once
-                repeats = end - first if len(arrived) == 1 else 1
-                for e in range(len(books.link_arrivals)):
-                    books.link_arrivals[e] += repeats * arrived[row, e]
             advance(block, state, tick, readings, payload, arrived[row])
         return end
 

@@ -163,8 +163,6 @@ def step(
     for a in range(inputs.shape[0]):
         for i in range(inputs.shape[1]):
             applied[a, i] = limited(block, a, i, inputs[a, i])
-    for a in range(inputs.shape[0]):
-        for i in range(inputs.shape[1]):
             if i < block.n_inputs[a]:
                 z[plant.controls[a, i]] = applied[a, i]
     _charge(plant, readings.cost)
