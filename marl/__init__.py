@@ -11,6 +11,7 @@ from marl.errors import InputError, RunError
 if TYPE_CHECKING:
     from marl.evaluation import Evaluation, evaluate
     from marl.record import read_record
+    from marl.report.making import make_report
     from marl.result import Result
     from marl.runner import run
     from marl.scenario import Scenario, builtin_names, load
@@ -25,6 +26,7 @@ _HOMES = {
     "builtin_names": "marl.scenario",
     "evaluate": "marl.evaluation",
     "load": "marl.scenario",
+    "make_report": "marl.report.making",
     "read_record": "marl.record",
     "read_sweep": "marl.sim.sweep_result",
     "run": "marl.runner",
@@ -41,6 +43,7 @@ __all__ = [
     "builtin_names",
     "evaluate",
     "load",
+    "make_report",
     "read_record",
     "read_sweep",
     "run",

@@ -16,7 +16,7 @@ def measured_result(scenario: Scenario, session: Session) -> Result:
     """Write and return the policies, with only the costs that the run itself measured."""
     job, latest, history = session.job, session.latest, session.history
     sent = latest.steps * len(latest.link_arrivals)
-    has_two_ends = len(set(history.samples)) > 2
+    before, after = history.measured_ends()
     notes = list(session.notes)
     if latest.steps and not latest.valid_steps.any():
         notes.append("No zone was free to learn at any step, so every policy is as it began.")
@@ -29,8 +29,8 @@ def measured_result(scenario: Scenario, session: Session) -> Result:
         steps=latest.steps,
         building_time_s=latest.steps * job.plant.dt_s if job.plant.dt_s else None,
         cost_basis="measured",
-        cost_before=history.mean_cost(0.0, 0.1) if has_two_ends else None,
-        cost_after=history.mean_cost(0.9, 1.0) if has_two_ends else None,
+        cost_before=before,
+        cost_after=after,
         optimum=None,
         running_cost=history.mean_cost(),
         messages_lost=1 - int(latest.link_arrivals.sum()) / sent if sent else 0.0,

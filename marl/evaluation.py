@@ -1,7 +1,7 @@
 """A frozen policy against a baseline, on the same weather and the same noise."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,8 +16,8 @@ from marl.scenario.fields import MAX_STEPS
 from marl.scenario.start import read_result, with_policy
 from plant_adapters.interface import PlantError, Simulator, ZoneSpec
 
-# A run's result, its folder or its result.json.
-PolicySource: TypeAlias = "Result | str | os.PathLike[str]"
+# A run's result, its folder, its result.json, or the content of one.
+PolicySource: TypeAlias = "Result | str | os.PathLike[str] | Mapping[str, Any]"
 
 _WEEK_S = 7 * 86_400
 _FEWEST_STEPS, _MOST_STEPS = 1000, 20_000  # of an evaluation whose length nobody chose
@@ -72,9 +72,8 @@ class Evaluation:
         return self.summary()
 
 
-def table(figures: Mapping[str, Any]) -> list[str]:
-    """The lines that set the policy beside the baseline, from `Evaluation.plain`."""
-    lines = [f"  {'':16}{'Baseline':>12}{'Policy':>12}{'Change':>10}"]
+def rows(figures: Mapping[str, Any]) -> Iterator[tuple[str, str, float, float, str]]:
+    """The key, label, baseline, policy and change of each figure in `Evaluation.plain`."""
     for key, label in _LABELS.items():
         if key in figures:
             before, after = figures[f"baseline_{key}"], figures[key]
@@ -82,7 +81,14 @@ def table(figures: Mapping[str, Any]) -> list[str]:
             change = (
                 f"{(after - before) / abs(before):+.1%}" if abs(after) < 10 * abs(before) else ""
             )
-            lines.append(f"  {label:16}{before:12,.5g}{after:12,.5g}{change:>10}".rstrip())
+            yield key, label, before, after, change
+
+
+def table(figures: Mapping[str, Any]) -> list[str]:
+    """The lines that set the policy beside the baseline, from `Evaluation.plain`."""
+    lines = [f"  {'':16}{'Baseline':>12}{'Policy':>12}{'Change':>10}"]
+    for _, label, before, after, change in rows(figures):
+        lines.append(f"  {label:16}{before:12,.5g}{after:12,.5g}{change:>10}".rstrip())
     return lines
 
 
@@ -139,7 +145,7 @@ def held_out_figures(result: Result, scenario: Scenario) -> dict[str, Any] | Non
 
 def _recorded(policy: PolicySource) -> tuple[str, dict[str, Any]]:
     """The scenario of the run that learned `policy`, and the keys that the run changed."""
-    path = policy.out if isinstance(policy, Result) else Path(policy)
+    path = Path(policy) if isinstance(policy, str | os.PathLike) else getattr(policy, "out", None)
     folder = path.parent if path is not None and path.is_file() else path
     diary = read_diary(folder) if folder and (folder / RECORD_FILE).exists() else None
     if diary is None or diary.source is None:
@@ -161,6 +167,8 @@ def _learning_plant(scenario: Scenario) -> tuple[Simulator, int]:
 def _agents(source: PolicySource) -> list[dict[str, Any]]:
     if isinstance(source, Result):
         return [agent.plain() for agent in source.agents]
+    if isinstance(source, Mapping):
+        return list(source["agents"])
     try:
         return list(read_result(Path(source))["agents"])
     except ValueError as error:
@@ -179,4 +187,6 @@ def _with_agents(
 
 
 def _label(source: PolicySource) -> str:
+    if isinstance(source, Mapping):
+        return "the policy"
     return f"the result of {source.scenario}" if isinstance(source, Result) else os.fspath(source)

@@ -4,7 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+import numpy as np
 
 from marl.history import History
 from marl.job import Snapshot
@@ -23,6 +25,21 @@ class AgentPolicy:
     bias: Floats  # (m,)
     extras: Mapping[str, Floats]  # the tables of a policy that is not affine
 
+    @classmethod
+    def of(cls, zone: ZoneSpec, gain: Floats, bias: Floats, extras: Mapping[str, Floats]) -> Self:
+        """The policy of `zone`, from arrays that may be padded."""
+        m, p = len(zone.inputs), len(zone.observations)
+        return cls(zone.name, zone.observations, zone.inputs, gain[:m, :p], bias[:m], extras)
+
+    @classmethod
+    def from_plain(cls, agent: Mapping[str, Any]) -> Self:
+        """The inverse of `plain`."""
+        observations, inputs = tuple(agent["observations"]), tuple(agent["inputs"])
+        gain = np.array(agent["gain"], np.float64).reshape(len(inputs), len(observations))
+        bias = np.array(agent["bias"], np.float64).reshape(len(inputs))
+        extras = {name: np.array(x, np.float64) for name, x in agent.get("extras", {}).items()}
+        return cls(agent["name"], observations, inputs, gain, bias, extras)
+
     def plain(self) -> dict[str, Any]:
         extras = {name: table.tolist() for name, table in self.extras.items()}
         return {
@@ -37,12 +54,10 @@ class AgentPolicy:
 def agent_policies(zones: Sequence[ZoneSpec], snapshot: Snapshot) -> list[AgentPolicy]:
     """The snapshot's policies, unpadded."""
     return [
-        AgentPolicy(
-            zone.name,
-            zone.observations,
-            zone.inputs,
-            snapshot.gain[a, : len(zone.inputs), : len(zone.observations)],
-            snapshot.bias[a, : len(zone.inputs)],
+        AgentPolicy.of(
+            zone,
+            snapshot.gain[a],
+            snapshot.bias[a],
             {name: tables[a] for name, tables in snapshot.extras.items()},
         )
         for a, zone in enumerate(zones)
@@ -87,11 +102,7 @@ class Result:
     @property
     def gap(self) -> float | None:
         """How far the learned policy's cost is above the optimum, as a share of it."""
-        if self.cost_before is None or self.cost_after is None or self.optimum is None:
-            return None
-        if abs(self.optimum) <= 1e-15 * abs(self.cost_before):
-            return None  # zero but for rounding, as on a plant without noise
-        return (self.cost_after - self.optimum) / abs(self.optimum)
+        return gap_of(self.cost_before, self.cost_after, self.optimum)
 
     def to_json(self) -> str:
         """The text of result.json, with one key or one agent on each line."""
@@ -156,9 +167,21 @@ class Result:
         return self.summary()
 
 
+def gap_of(before: float | None, after: float | None, optimum: float | None) -> float | None:
+    """How far the cost `after` learning is above the optimum, as a share of it."""
+    if before is None or after is None or optimum is None:
+        return None
+    if abs(optimum) <= 1e-15 * abs(before):
+        return None  # zero but for rounding, as on a plant without noise
+    return (after - optimum) / abs(optimum)
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The largest unit of which a span of time has two or more, and its size in seconds."""
+    units = (("years", 365.25 * 86_400), ("days", 86_400), ("hours", 3600), ("min", 60))
+    return next(((unit, size) for unit, size in units if seconds >= 2 * size), ("s", 1))
+
+
 def duration(seconds: float) -> str:
-    """A span of time in the largest unit of which it has two or more."""
-    for unit, size in (("years", 365.25 * 86_400), ("days", 86_400), ("hours", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.3g} s"
+    unit, size = time_unit(seconds)
+    return f"{seconds:.3g} s" if unit == "s" else f"{seconds / size:,.1f} {unit}"

@@ -81,7 +81,7 @@ def rollout(
         zone_cost,
         trace,
         comfort_cost=comfort,
-        effort_cost=max(mean - comfort, 0.0),
+        effort_cost=mean - comfort if mean - comfort > 1e-11 * mean else 0.0,  # not mere rounding
         energy_kwh=power_sum * step_h,
         peak_kw=peak_kw,
         discomfort_kh=discomfort_sum * step_h,

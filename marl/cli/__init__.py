@@ -14,6 +14,8 @@ COMMANDS = {
     "run": "marl.cli.run:run",
     "sweep": "marl.cli.sweep:sweep",
     "evaluate": "marl.cli.evaluate:evaluate",
+    "report": "marl.cli.report:report",
+    "figures": "marl.cli.report:figures",
     "init": "marl.cli.scenario:init",
     "schema": "marl.cli.scenario:schema",
     "bundle": "marl.cli.site:bundle",

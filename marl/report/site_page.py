@@ -1,0 +1,121 @@
+"""The page of a site, from its agents' state folders and any bundle that lies beside them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marl.history import History
+from marl.job import Snapshot
+from marl.report.page import Report
+from marl.report.site_state import Member, read_events, read_members, read_snapshots
+from marl.report.story import Event, Links, Story, ratio
+from marl.report.team_page import team_page
+from marl.report.twin import Options, Twin
+from marl.report.words import counted, listed
+from marl.result import AgentPolicy, gap_of
+from marl.scenario.loader import VERSION
+from marl.scoring import Scorer
+from marl.site.bundle import SCENARIO_FILE, read_toml
+
+_MOST_TROUBLES = 8
+
+
+def site_page(root: Path, options: Options) -> Report:
+    members = read_members(root)
+    twin = _twin(members, options)
+    by_name = {member.status.name: member for member in members}
+    peers = (link.peer for member in members for link in member.status.links)
+    missing = [name for name in dict.fromkeys([*twin.zones, *peers]) if name not in by_name]
+    is_whole = by_name.keys() == twin.zones.keys()
+    members = [by_name[name] for name in twin.zones] if is_whole else members
+    statuses = [member.status for member in members]
+    snapshots, stride = read_snapshots(members)
+    history, costs = _scored(snapshots, twin.scorer() if is_whole else None)
+    policies = [AgentPolicy.from_plain(status.model_dump()) for status in statuses]
+    dt_s = statuses[0].dt_s
+    story = Story(
+        [status.name for status in statuses],
+        dt_s,
+        history,
+        dict(enumerate(policies)),
+        costs,
+        links=_links(members),
+        zone_cost=ratio([s.cost_sum for s in statuses], [s.valid_steps for s in statuses]),
+        zone_columns={
+            "in_learning": [float(ratio(s.valid_steps, s.steps)) for s in statuses],
+            **{key: [s.counters.get(key, 0) for s in statuses] for key in ("updates", "skipped")},
+            "host": [status.host for status in statuses],
+            "state": [status.state for status in statuses],
+        },
+        events=[
+            Event(_when(entry.time_s), entry.level, f"{entry.agent}: {entry.message}")
+            for entry in read_events(members)
+        ],
+        targets=twin.targets(),
+        replay=None if missing else twin.replay(policies, dt_s),
+    )
+    hosts = counted(len({status.host for status in statuses}), "host")
+    latest = _when(max(status.time_s for status in statuses))
+    facts = [f"a site of {counted(len(members), 'agent')} on {hosts}", f"as of {latest}"]
+    notes = [*_notes(members, missing, stride), *twin.notes]
+    if 1.1 * story.steps < max(status.steps for status in statuses):
+        notes.append("The oldest history is gone, so times and costs count from what is left.")
+    return team_page(story, root.resolve().name, facts, notes)
+
+
+def _twin(members: Sequence[Member], options: Options) -> Twin:
+    """From the bundle in which an agent keeps its state by default."""
+    steps = max(member.status.tick for member in members) + 1
+    for member in members:
+        bundle = member.folder.resolve().parent.parent
+        if (bundle / SCENARIO_FILE).is_file():
+            return Twin(read_toml(bundle / SCENARIO_FILE, VERSION), bundle, steps, options)
+    return Twin({}, Path.cwd(), steps, options)
+
+
+def _scored(snapshots: Sequence[Snapshot], scorer: Scorer | None) -> tuple[History, dict[str, Any]]:
+    exact = [scorer.on_the_way(snapshot) if scorer else None for snapshot in snapshots]
+    history = History.begin(snapshots[0], exact[0])
+    for snapshot, cost in zip(snapshots[1:], exact[1:], strict=True):
+        history = history.extended(snapshot, cost)
+    before, after = history.exact_cost[[0, -1]].tolist()
+    if scorer is None or not np.isfinite(before + after):
+        return history, {}
+    optimum = scorer.optimum(snapshots[-1].steps)
+    costs = {"cost_basis": "exact", "cost_before": before, "cost_after": after, "optimum": optimum}
+    return history, costs | {"gap": gap_of(before, after, optimum)}
+
+
+def _links(members: Sequence[Member]) -> Links | None:
+    places = {member.status.name: place for place, member in enumerate(members)}
+    rows = [
+        (places[link.peer], receiver, 1 - ratio(link.arrivals, status.steps), link.state)
+        for receiver, (_, status) in enumerate(members)
+        for link in status.links
+        if link.peer in places
+    ]
+    if not rows:
+        return None
+    sender, receiver, loss, state = zip(*rows, strict=True)
+    return Links(np.array(sender), np.array(receiver), np.array(loss), state)
+
+
+def _notes(members: Sequence[Member], missing: Sequence[str], stride: int) -> list[str]:
+    notes = [f"{status.name}: {trouble}" for _, status in members for trouble in status.trouble]
+    if len(notes) > _MOST_TROUBLES:
+        notes[_MOST_TROUBLES:] = [f"{len(notes) - _MOST_TROUBLES:,} more: see marl status."]
+    if missing:
+        notes.append(
+            f"There is no state folder here for {listed(missing)}, so costs and links are those of"
+            " the others. Copy every host's state under one folder to see the whole site."
+        )
+    if stride > 1:
+        notes.append(f"The histories are long, so the curves rest on about one step in {stride}.")
+    return notes
+
+
+def _when(time_s: float) -> str:
+    return datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

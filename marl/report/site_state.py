@@ -1,0 +1,196 @@
+"""Reading the state folders of a site's agents, which may be running as they are read."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from marl.errors import InputError
+from marl.history import POINTS
+from marl.job import Snapshot
+from marl.site.report import VERSION, Report
+from plant_adapters.interface import Floats, Readings
+
+_STATUS_FILE = "status.json"
+_DEEPEST = 3  # folders between the one named and an agent's
+_PARSED_BYTES = 2**25  # of all histories; past this, evenly spaced lines stand for the rest
+_LONGEST_LINE = 2**23
+_MOST_EVENTS = 100_000
+
+Line = TypeVar("Line", bound=BaseModel)
+
+
+class Member(NamedTuple):
+    folder: Path
+    status: Report
+
+
+class Entry(BaseModel):
+    """A line of events.jsonl."""
+
+    time_s: float
+    level: str
+    agent: str
+    message: str
+
+
+class _Step(BaseModel):
+    """A line of history.jsonl."""
+
+    tick: int
+    cost: float | None
+    observation: list[float | None]
+    applied: list[float | None]
+    gain: list[list[float]]
+    bias: list[float]
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+def status_files(root: Path) -> list[Path]:
+    """Those under `root`, or in it."""
+    patterns = [f"{'*/' * depth}agent-*/{_STATUS_FILE}" for depth in range(_DEEPEST + 1)]
+    return [path for pattern in (_STATUS_FILE, *patterns) for path in sorted(root.glob(pattern))]
+
+
+def read_members(root: Path) -> list[Member]:
+    """Every agent, in the order of names. Of two folders for one agent, the newer counts."""
+    members = sorted(map(_member, status_files(root)), key=lambda member: member.status.time_s)
+    latest = {member.status.name: member for member in members}
+    return [latest[name] for name in sorted(latest, key=_naturally)]
+
+
+def read_events(members: Sequence[Member]) -> list[Entry]:
+    """The latest of each agent, in the order of time."""
+    share = _MOST_EVENTS // len(members) + 1
+    logs = (deque(_lines(_log_files(member, "events")), share) for member in members)
+    entries = [entry for lines in logs for entry in _parsed(lines, Entry)]
+    return sorted(entries, key=lambda entry: entry.time_s)
+
+
+def read_snapshots(members: Sequence[Member]) -> tuple[list[Snapshot], int]:
+    """The site at evenly spaced steps from its oldest line, and one in how many lines was read."""
+    logs = [_log_files(member, "history") for member in members]
+    size = sum(path.stat().st_size for files in logs for path in files if path.exists())
+    stride = (size // _PARSED_BYTES + 1) | 1  # odd, so as not to keep in step with paired probes
+    m = max(len(member.status.inputs) for member in members)
+    p = max(len(member.status.observations) for member in members)
+    tables = [
+        _table(member.status, _parsed(_lines(files, stride), _Step), m, p)
+        for member, files in zip(members, logs, strict=True)
+    ]
+    first, last = min(table[0, 0] for table in tables), max(table[-1, 0] for table in tables)
+    steps = last + 1 - first if any(member.status.steps for member in members) else 0
+    # Each point needs lines of every agent, or it would be the cost of some zones only.
+    points = POINTS if stride == 1 else int(np.clip(steps // (5 * stride), 1, POINTS))
+    ends = np.unique(np.linspace(0, steps, points + 1).round())
+    seen = np.stack([_at(table, ends + first) for table in tables], axis=1)
+    return [_snapshot(int(end), rows, m, p) for end, rows in zip(ends, seen, strict=True)], stride
+
+
+def _member(path: Path) -> Member:
+    try:
+        content = path.read_bytes()
+        version = _Versioned.model_validate_json(content).version
+        if version > VERSION:
+            raise InputError(
+                f"{path}: format {version} is newer than this marl-lqr reads ({VERSION})"
+            )
+        return Member(path.parent, Report.model_validate_json(content))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: damaged, or not the status of an agent") from error
+
+
+def _naturally(name: str) -> list[Any]:
+    """A key that puts zone-2 before zone-10."""
+    return [part.zfill(20) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _log_files(member: Member, name: str) -> list[Path]:
+    """From the oldest, which has the highest number, to the one being written."""
+    older = sorted(member.folder.glob(f"{name}.?.jsonl"), reverse=True)
+    return [*older, member.folder / f"{name}.jsonl"]
+
+
+def _lines(files: Sequence[Path], stride: int = 1) -> Iterator[bytes]:
+    """About one line in `stride`. The others are not even read."""
+    for path in files:
+        try:
+            with path.open("rb") as file:
+                while line := file.readline(_LONGEST_LINE):
+                    yield line
+                    if stride > 1:
+                        file.seek(int((stride - 1.5) * len(line)), os.SEEK_CUR)
+                        file.readline(_LONGEST_LINE)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+
+
+def _parsed(lines: Iterable[bytes], model: type[Line]) -> Iterator[Line]:
+    for line in lines:
+        with suppress(ValidationError):  # torn by a crash, or being written just now
+            yield model.model_validate_json(line)
+
+
+def _table(status: Report, steps: Iterator[_Step], m: int, p: int) -> Floats:
+    """A row per step, by tick: tick, cost, observation (p), applied (m), bias (m) and gain (m·p).
+
+    The last row is the status, which has no cost. Steps from before a change of shape are left out.
+    """
+    own_m, own_p = len(status.inputs), len(status.observations)
+
+    def row(step: Any, cost: float | None, applied: Sequence[float | None]) -> list[float | None]:
+        wide, tall = [0.0] * (p - own_p), [0.0] * (m - own_m)
+        gain = [x for gains in step.gain for x in (*gains, *wide)] + tall * p
+        return [
+            step.tick,
+            cost,
+            *step.observation,
+            *wide,
+            *applied,
+            *tall,
+            *step.bias,
+            *tall,
+            *gain,
+        ]
+
+    rows = [
+        row(step, step.cost, step.applied)
+        for step in steps
+        if (len(step.applied), len(step.observation)) == (own_m, own_p)
+    ]
+    if not rows or status.tick > rows[-1][0]:  # type: ignore[operator]
+        rows.append(row(status, None, [None] * own_m))
+    table = np.array(rows, np.float64)
+    return table[np.argsort(table[:, 0], kind="stable")]
+
+
+def _at(table: Floats, ticks: Floats) -> Floats:
+    """For each of `ticks`: the cost and valid steps before it, and the rest of the last row."""
+    counts = np.searchsorted(table[:, 0], ticks)
+    valid = np.isfinite(table[:, 1])
+    sums = np.cumsum([np.r_[0, np.where(valid, table[:, 1], 0)], np.r_[0, valid]], axis=1)
+    last = np.maximum(counts - 1, 0)
+    is_fresh = valid[last] & (np.diff(counts, prepend=0) > 0)
+    return np.column_stack([*sums[:, counts], is_fresh, table[last, 2:]])
+
+
+def _snapshot(steps: int, rows: Floats, m: int, p: int) -> Snapshot:
+    cost_sum, valid_steps, is_fresh = rows[:, :3].T
+    observation, applied, bias, gain = np.split(rows[:, 3:], np.cumsum([p, m, m]), axis=1)
+    readings = Readings(observation, np.zeros(len(rows)), applied, is_fresh > 0)
+    counts, no_links = valid_steps.astype(np.int64), np.zeros(0, np.int64)
+    gain = gain.reshape(len(rows), m, p)
+    return Snapshot(steps, gain, bias, readings, cost_sum, counts, no_links, {}, {})
