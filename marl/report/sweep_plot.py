@@ -71,6 +71,7 @@ def _draw(axes: Axes, number: int, points: list[tuple[float, Band]]) -> Line2D:
     axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     axes.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1)
     failed = x[[band.failed > 0 for _, band in points]]
-    edge = axes.get_xaxis_transform()
-    axes.plot(failed, np.ones(len(failed)), "x", color=colour, transform=edge, clip_on=False)
+    if len(failed):
+        edge = axes.get_xaxis_transform()
+        axes.plot(failed, np.ones(len(failed)), "x", color=colour, transform=edge, clip_on=False)
     return line

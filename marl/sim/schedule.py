@@ -180,8 +180,8 @@ class Schedule:
         def transit(use: str) -> Floats:
             if "jitter_steps" not in self._in_use:
                 return link["delay_steps"]
-            jitter: Floats = -np.log1p(-self._draw(use, first, end))
-            return link["delay_steps"] + link["jitter_steps"] * jitter
+            jitter = -np.log1p(-self._draw(use, first, end))
+            return np.asarray(link["delay_steps"] + link["jitter_steps"] * jitter)
 
         delay, copy_delay = transit("jitter"), np.full(len(self._receiver), np.inf)
         if "reorder" in self._in_use:
