@@ -25,7 +25,7 @@ import zmq.asyncio
 from marl.core.learner import Learner
 from marl.core.team import Team
 from marl.job import Job
-from marl.runtime.actor import act, stragglers
+from marl.runtime.actor import act
 from marl.runtime.agent import Agent, Turn
 from marl.runtime.inbox import Inbox
 from marl.runtime.transport import Hub, Keys, Links, Peer
@@ -142,8 +142,8 @@ async def zmq_asyncio_ring(n, rounds):
 class FreeSeat:
     """A step is over once the neighbour's message is in, as at a simulated plant on a site."""
 
-    def __init__(self, agent, rounds):
-        self.inbox = agent.inbox
+    def __init__(self, agent, links, rounds):
+        self.links = links
         self.readings = Readings.blank([agent.zone])
         self.rounds = rounds
         self.tick = -1
@@ -157,7 +157,7 @@ class FreeSeat:
         return Turn(self.tick, self.readings)
 
     async def step(self, inputs):
-        await stragglers(self.inbox, 10.0)
+        await self.links.stragglers(10.0)
         return self.readings
 
 
@@ -177,7 +177,7 @@ async def one_of_two(index, pipe, rounds):
         if agent.inbox.dropped:
             pipe.send(None)
     agent.inbox.heard[0] = max(agent.inbox.heard[0], -1)
-    seat = FreeSeat(agent, rounds)
+    seat = FreeSeat(agent, links, rounds)
     try:
         await act(agent, seat)
     except EOFError:

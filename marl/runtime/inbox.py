@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from marl.runtime import wire
 from marl.runtime.wire import Rejected
 from plant_adapters.interface import Bools, Floats
 
-NEVER = -(2**62)
+_NEVER = -(2**62)
+_PATIENCE_TICKS = 3  # a neighbour silent for longer is no longer expected
 
 
 class Inbox:
@@ -34,10 +35,9 @@ class Inbox:
         self.tick = 0
         self.order = 0  # the newest that any accepted message carried
         self.dropped: Counter[str] = Counter()
-        self.heard = [NEVER] * len(peers)  # each link's newest accepted tick
+        self.heard = [_NEVER] * len(peers)  # each link's newest accepted tick
         self.skew_s = [0.0] * len(peers)  # how far the sender's clock seems ahead of ours
         self.trouble: list[str | None] = [None] * len(peers)  # why its last message was dropped
-        self.on_message: Callable[[], None] | None = None
         self._link_of = {int(peer): link for link, peer in enumerate(peers)}
         self._keys = keys
         self._row_bytes = 8 * width
@@ -61,9 +61,12 @@ class Inbox:
         """The current tick's payloads (links, width), and which of them came."""
         return self._slots[self.tick & 1]
 
-    def expects_more(self, patience: int) -> bool:
-        """Whether a neighbour heard in the last `patience` ticks has yet to send for this one."""
-        return any(self.tick - patience <= heard < self.tick for heard in self.heard)
+    def expects_more(self) -> bool:
+        """Whether a neighbour that was heard lately has yet to send for this tick."""
+        for heard in self.heard:  # noqa: SIM110 (a generator would cost more than the test)
+            if 0 < self.tick - heard <= _PATIENCE_TICKS:
+                return True
+        return False
 
     def receive(self, data: bytes, key: str | None = None, now_s: float = 0.0) -> None:
         """File one message, or count it under its fault. Never raises."""
@@ -86,8 +89,6 @@ class Inbox:
             self.dropped[rejected.args[0]] += 1
             if link is not None:
                 self.trouble[link] = rejected.args[0]
-        if self.on_message:
-            self.on_message()
 
     def _check(self, payload: bytes, sent_s: float, order: int) -> None:
         if len(payload) != self._row_bytes:

@@ -5,9 +5,12 @@ blocks: what a peer cannot take is dropped.
 """
 
 import asyncio
+import os
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 import zmq
@@ -21,6 +24,7 @@ _BATCH = 64  # messages per turn of the loop, so that a flood cannot starve the 
 _QUEUE = 128  # messages per peer; older ones would be stale by the time they arrived
 _DEAD_MS = 10_000  # silence after which a connection is given up and dialled afresh
 _SPARE_DESCRIPTORS = 64
+_SPIN_S = 3e-4  # going to sleep and waking costs more than a message's trip within a machine
 # Plain integers: pyzmq's enums cost more than the calls that take them.
 _NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
 
@@ -149,8 +153,8 @@ class Hub:
     def watch(self, socket: Socket, handler: Handler) -> None:
         """Call `handler` with the frames of each message that `socket` receives."""
         self._handlers[socket] = handler
-        self._loop.add_reader(socket.fileno(), self._drain, socket)
-        self._loop.call_soon(self._drain, socket)
+        self._loop.add_reader(socket.fileno(), self.drain, socket)
+        self._loop.call_soon(self.drain, socket)
 
     def unwatch(self, socket: Socket) -> None:
         if self._handlers.pop(socket, None):
@@ -159,7 +163,7 @@ class Hub:
     def send(self, socket: Socket, *frames: bytes) -> bool:
         """Send on a watched socket. If no peer can take the message, drop it and return False."""
         # The descriptor is edge-triggered, and a send may swallow the edge.
-        self._loop.call_soon(self._drain, socket)
+        self._loop.call_soon(self.drain, socket)
         try:
             socket.send_multipart(frames, _NOBLOCK)
         except zmq.Again:
@@ -177,7 +181,8 @@ class Hub:
             raise ValueError(f"{endpoint} leaves this process, so it needs keys")
         return self.keys is not None
 
-    def _drain(self, socket: Socket) -> None:
+    def drain(self, socket: Socket) -> None:
+        """Handle what a watched socket holds now."""
         handler = self._handlers.get(socket)
         if handler is None:
             return
@@ -185,7 +190,7 @@ class Hub:
             if not socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
                 return
             handler(_frames(socket))
-        self._loop.call_soon(self._drain, socket)
+        self._loop.call_soon(self.drain, socket)
 
     def _authenticate(self, frames: list[zmq.Frame]) -> None:
         """Answer one handshake's ZAP request (ZeroMQ RFC 27)."""
@@ -216,7 +221,9 @@ class Links:
         deliver: Callable[[bytes, str | None], None],
     ) -> None:
         self._hub = hub
+        self._inbox = inbox
         self._deliver = deliver
+        self._complete: asyncio.Event | None = None
         # Frames up to this far past the limit are counted as oversize; larger ones cut the line.
         self._incoming = incoming = hub.socket(zmq.SUB, inbox.max_bytes + (1 << 20))
         incoming.subscribe(b"")
@@ -231,6 +238,19 @@ class Links:
     def send(self, data: bytes) -> None:
         """Offer `data` to every neighbour that is connected."""
         self._outgoing.send(data, _NOBLOCK)
+
+    async def stragglers(self, timeout_s: float) -> None:
+        """Give live neighbours up to `timeout_s` more, for steps shorter than a message's trip."""
+        spin_until_s = time.perf_counter() + _SPIN_S
+        while self._inbox.expects_more() and time.perf_counter() < spin_until_s:
+            os.sched_yield()  # to ZeroMQ's I/O thread, if it shares this core
+            self._hub.drain(self._incoming)
+        if self._inbox.expects_more():
+            self._complete = asyncio.Event()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._complete.wait()
+            self._complete = None
 
     def pull_only(self, timeout_s: float) -> None:
         """Deliver through `pull` from now on, which is cheaper when what will come is known."""
@@ -247,3 +267,5 @@ class Links:
     def _receive(self, frames: list[zmq.Frame]) -> None:
         data = frames[0].bytes if len(frames) == 1 else b""
         self._deliver(data, sender_key(frames[0]) if self._hub.keys else None)
+        if self._complete and not self._inbox.expects_more():
+            self._complete.set()

@@ -106,9 +106,7 @@ class _Seat(LiveSeat):
             stage.notify()
             await stage.resumed.wait()
         self.parked = False
-        fates = stage.schedule.at(turn.tick)
-        audible = stage.network.audible(fates, self._index)
-        return turn._replace(learning=not fates.down[self._index], audible=audible)
+        return stage.with_faults(turn, self._index, stage.schedule.at(turn.tick))
 
     async def step(self, inputs: Floats | None) -> Readings:
         readings = await super().step(inputs)

@@ -27,7 +27,7 @@ class Lockstep(Stage):
 
     async def open(self) -> None:
         await super().open()
-        self.readings = self.plant.start(self.job.seed)
+        self._show(self.plant.start(self.job.seed))
         self.cue = asyncio.get_running_loop().create_future()
         for agent in self.agents:
             self.spawn(partial(act, agent, _Seat(self, agent.index)))
@@ -37,16 +37,22 @@ class Lockstep(Stage):
         await self._let_actors_run(steps)
         while self.going:
             self.network.settle(self.steps, self.fates)
-            self.readings = readings = self.plant.step(self.inputs)
+            self._show(readings := self.plant.step(self.inputs))
             np.add(self.cost_sum, readings.cost, out=self.cost_sum, where=readings.valid)
             self.valid_steps += readings.valid
             self.steps += 1
             await self._let_actors_run(steps)
 
+    def _show(self, readings: Readings) -> None:
+        """Copy, since each seat keeps a view of its own row."""
+        for ours, theirs in zip(self.readings, readings, strict=True):
+            ours[...] = theirs
+
     async def _let_actors_run(self, steps: int) -> None:
         """Have each actor finish its tick and, unless the run pauses here, begin the next."""
         self.going = self.steps < steps and not self.stopping
-        self.fates = self.schedule.at(self.steps)
+        if self.faulty:
+            self.fates = self.schedule.at(self.steps)
         cue, self.cue = self.cue, self.cue.get_loop().create_future()
         cue.set_result(None)
         await asyncio.sleep(0)  # the loop is first come, first served: every actor runs before us
@@ -57,7 +63,6 @@ class Lockstep(Stage):
         try:
             await super().close()
         finally:
-            self.readings = Readings._make(array.copy() for array in self.readings)
             self.plant.close()
 
     def save(self) -> Arrays:
@@ -68,33 +73,26 @@ class Lockstep(Stage):
         """A plant that is not `Resumable` starts again, under the agents as they were."""
         super().restore(saved)
         if isinstance(self.plant, Resumable):
-            self.readings = self.plant.restore(section("plant", saved))
+            self._show(self.plant.restore(section("plant", saved)))
 
 
 class _Seat:
     def __init__(self, stage: Lockstep, index: int) -> None:
+        zone = stage.job.team.zones[index]
         self._stage = stage
         self._index = index
-        self._zone = stage.job.team.zones[index]
-        self._inputs = stage.inputs[index, : len(self._zone.inputs)]
+        self._inputs = stage.inputs[index, : len(zone.inputs)]
+        self._readings = row_of(stage.readings, index, zone)
         self._dt_s = stage.plant.dt_s or 1.0
-        self._readings: Readings | None = None
 
     async def begin(self) -> Turn:
-        stage, index = self._stage, self._index
+        stage = self._stage
         while not stage.going:
-            self._readings = None  # the stage may be restored meanwhile
             await stage.cue
-        return Turn(
-            stage.steps,
-            self._readings or row_of(stage.readings, index, self._zone),
-            stage.steps * self._dt_s,
-            not stage.fates.down[index],
-            stage.network.audible(stage.fates, index),
-        )
+        turn = Turn(stage.steps, self._readings, stage.steps * self._dt_s)
+        return stage.with_faults(turn, self._index, stage.fates) if stage.faulty else turn
 
     async def step(self, inputs: Floats | None) -> Readings:
         self._inputs[:] = inputs
         await self._stage.cue
-        self._readings = row_of(self._stage.readings, self._index, self._zone)
         return self._readings

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from marl.core.team import padded
 from marl.job import Job, Snapshot
-from marl.runtime.agent import Agent
+from marl.runtime.agent import Agent, Turn
 from marl.runtime.checkpoint import Arrays, nested, section
+from marl.sim.faults import Faults
 from marl.sim.schedule import Fates, Schedule
 from plant_adapters.interface import Bools, Readings
 
@@ -40,6 +41,7 @@ class Stage:
         self.job = job
         self.network = network
         self.schedule = Schedule(job.faults, job.team, job.seed)
+        self.faulty = job.faults != Faults()
         n = len(job.team.zones)
         self.agents = [Agent(index, job.team, job.learner, job.seed) for index in range(n)]
         self.readings = Readings.blank(job.team.zones)
@@ -58,6 +60,11 @@ class Stage:
 
     def notify(self) -> None:
         """Called on the loop after `stopping` or `failure` was set."""
+
+    def with_faults(self, turn: Turn, index: int, fates: Fates) -> Turn:
+        """Agent `index`'s turn, given what befalls it and its links."""
+        audible = self.network.audible(fates, index)
+        return Turn(turn.tick, turn.readings, turn.now_s, not fates.down[index], audible)
 
     def spawn(self, actor: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Start an actor, whose failure becomes the run's."""

@@ -80,6 +80,7 @@ class Post(Station):
     low: list[float]
     high: list[float]
     learns_bias: bool
+    stationary: bool
     input_scale: float
     settle_steps: int
 

@@ -68,14 +68,14 @@ class Host:
         self._savers = [_Saver(member) for member in self.members]
 
     async def run(self, metrics_at: str | None = None) -> None:
-        members = self.members
+        members, remote = self.members, self._bundle.site.plant is not None
         reserve_descriptors(sum(16 + 2 * len(member.post.peers) for member in members))
         async with AsyncExitStack() as stack:
             hub = Hub(self._bundle.keys, sockets=4 * len(members))
             stack.callback(hub.close)
             # Listening comes first: a second process for the same agent stops here, harmlessly.
+            links = [self._connect(hub, member) for member in members]
             for member, saver in zip(members, self._savers, strict=True):
-                self._connect(hub, member)
                 serve_status(hub, member, saver.soon.set)
             if metrics_at:
                 stack.enter_context(self._serving_metrics(metrics_at))
@@ -83,14 +83,14 @@ class Host:
                 stack.callback(member.records.close)
                 member.resume()
                 stack.push_async_callback(saver.finish)
-            actors = self._remote(hub, stack) if self._bundle.site.plant else self._live(stack)
+            actors = self._remote(hub, links, stack) if remote else self._live(stack)
             for member in members:
                 member.records.event("info", "ready", f"listening on {member.post.own_endpoint()}")
             systemd.notify("READY=1")
             savers = [saver.run() for saver in self._savers]
             await _together([*actors, *savers, systemd.feed_watchdog(self._stepping)])
 
-    def _connect(self, hub: Hub, member: Member) -> None:
+    def _connect(self, hub: Hub, member: Member) -> Links:
         inbox, posts = member.inbox, self._bundle.site.agent
         links = Links(
             hub,
@@ -104,8 +104,9 @@ class Host:
             self._bundle.key_of(post, post.name)
         links.dial(post.peer() for post in hearers)
         member.send = links.send
+        return links
 
-    def _remote(self, hub: Hub, stack: AsyncExitStack) -> list[Work]:
+    def _remote(self, hub: Hub, links: list[Links], stack: AsyncExitStack) -> list[Work]:
         async def actor(member: Member, seat: RemoteSeat) -> None:
             try:
                 await seat.look()
@@ -114,7 +115,7 @@ class Host:
                 seat.leave()
 
         stack.push_async_callback(asyncio.sleep, _FLUSH_S)
-        seats = [RemoteSeat(hub, member) for member in self.members]
+        seats = [RemoteSeat(hub, *own) for own in zip(self.members, links, strict=True)]
         return list(map(actor, self.members, seats))
 
     def _live(self, stack: AsyncExitStack) -> list[Work]:

@@ -14,10 +14,9 @@ import zmq
 
 from marl.errors import InputError, RunError
 from marl.runtime import wire
-from marl.runtime.actor import stragglers
 from marl.runtime.agent import Turn, row_of, spoiled
 from marl.runtime.clock import finite, sound
-from marl.runtime.transport import Hub, sender_key
+from marl.runtime.transport import Hub, Links, sender_key
 from marl.sim.faults import Faults
 from marl.sim.schedule import Schedule
 from marl.site.bundle import Bundle
@@ -136,12 +135,13 @@ class PlantServer:
 class RemoteSeat:
     """An agent's place at a `PlantServer`. The scenario's `[faults]` apply to its links."""
 
-    def __init__(self, hub: Hub, member: Member) -> None:
+    def __init__(self, hub: Hub, member: Member, links: Links) -> None:
         station = member.bundle.site.plant
         assert station
         member.bundle.key_of(station, "the plant")
         self._hub = hub
         self._member = member
+        self._links = links
         self._tick = member.books.tick
         self._readings = Readings.blank([member.zone])
         self._answered = asyncio.Event()
@@ -169,7 +169,7 @@ class RemoteSeat:
     async def step(self, inputs: Floats | None) -> Readings:
         tick = self._tick
         await self._exchange(inputs)
-        await stragglers(self._member.inbox, _GRACE_S)
+        await self._links.stragglers(_GRACE_S)
         return self._readings if self._tick == tick + 1 else spoiled(self._readings)
 
     def leave(self) -> None:

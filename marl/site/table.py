@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from marl.site.report import VERSION, LinkReport, Report
+from plant_adapters.text import printable
 
 Reports = Mapping[str, Report | None]
 
@@ -58,4 +59,4 @@ def _link(link: LinkReport) -> Text:
 
 def _text(words: str, style: str = "") -> Text:
     """Names are users' text: no markup, and no control characters for the terminal."""
-    return Text("".join(c if c.isprintable() else "�" for c in words), style)
+    return Text(printable(words), style)
