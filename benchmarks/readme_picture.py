@@ -36,7 +36,7 @@ def draw_method(axes, label, scenario, horizon, colour, seeds):
         at, side = (reached * case.plant.dt_s / HOUR_S, 1.5 * GOOD), "left"
     else:
         text = f"{quantile(gaps[:, -1]):.0%} off after {span(horizon, case.plant.dt_s)}"
-        at, side = (hours[-1], GOOD / 4.5), "right"
+        at, side = (hours[-1] / 3.5, quantile(gaps[:, -1])), "right"
     axes.text(*at, f"{label}\n{text}", color=colour, weight="bold", ha=side, va="bottom")
     print(f"{label}: {text}; median gap {percent(quantile(gaps[:, -1]))} at step {horizon:,}")
 

@@ -18,20 +18,23 @@ from pathlib import Path
 MARL = Path(sys.executable).with_name("marl")
 
 
+def timed(*arguments: str) -> str:
+    """What the process of one `marl` command took."""
+    began = time.perf_counter()
+    process = subprocess.Popen([MARL, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    wall_s = time.perf_counter() - began
+    if status:
+        sys.exit(f"marl {' '.join(arguments)} failed")
+    cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return f"{wall_s:6.2f} s wall {cpu_s:6.2f} s CPU {peak_mb:5.0f} MB"
+
+
 def run(*arguments: str) -> tuple[dict, str]:
     """The result of one `marl run`, and what its process took."""
     with tempfile.TemporaryDirectory() as out:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [MARL, "run", *arguments, "--out", out], stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - began
-        if status:
-            sys.exit(f"marl run {' '.join(arguments)} failed")
-        result = json.loads((Path(out) / "result.json").read_bytes())
-    cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-    return result, f"{wall_s:6.2f} s wall {cpu_s:6.2f} s CPU {peak_mb:5.0f} MB"
+        took = timed("run", *arguments, "--out", out)
+        return json.loads((Path(out) / "result.json").read_bytes()), took
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from pkgutil import resolve_name
 
@@ -50,6 +51,8 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # Tracing the objects of SciPy and numba one last time would add 0.3 s to a command.
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that a locale lacks is no failure
     try:
         build_app()()
     except (InputError, RunError) as error:

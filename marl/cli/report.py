@@ -52,6 +52,6 @@ def _deliver(made: "Report", out: Path, show: bool) -> None:
 
     page = made.save(out)
     for line in (repr(made), *made.notes, f"Saved in {page}"):
-        print(printable(line))
+        print(printable(line).replace("−", "-"))  # a sign that every locale has
     if show:
         webbrowser.open(page.resolve().as_uri())

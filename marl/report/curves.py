@@ -11,12 +11,11 @@ from marl.history import POINTS
 from marl.report import style
 from marl.report.story import Story, ratio
 from marl.report.style import along_time, literal, panels
-from marl.report.words import number, span
+from marl.report.words import DAY_S, number, span
 from plant_adapters.interface import Floats
 
 MOST_LINES = len(style.SERIES)  # beyond these, zones merge into a band
 _SMOOTHED_POINTS = 15
-_DAY_S = 86_400
 
 
 class Panel(NamedTuple):
@@ -43,14 +42,14 @@ def learning_curve(story: Story) -> Figure:
     )
     has_gap = np.count_nonzero(final & np.isfinite(gap) & (gap > 0)) > 2
     figure, (axes, *beside) = panels(2 if has_gap else 1, 2, 3.7)
-    _draw_costs(axes, story, time, exact)
+    telling = _draw_costs(axes, story, time, exact)
     if optimum is not None:
         ends = [time[final].min(initial=time[-1]), time[-1]]
         axes.plot(ends, [optimum] * 2, "--", color=style.GREEN, label=f"Optimum, {number(optimum)}")
     for k, step in enumerate(story.changes):
         at = np.interp(step, history.steps, time)
         axes.axvline(at, color=style.ORANGE, lw=1, ls=":", label=None if k else "Plant changes")
-    style.scale_costs(axes, [history.measured_cost, exact, [] if optimum is None else [optimum]])
+    style.scale_costs(axes, [telling, exact, [] if optimum is None else [optimum]])
     axes.set(title="Cost per step", xlabel=label)
     figure.legend(loc="outside lower center", ncols=5)
     if has_gap:
@@ -60,7 +59,8 @@ def learning_curve(story: Story) -> Figure:
     return figure
 
 
-def _draw_costs(axes: Axes, story: Story, time: Floats, exact: Floats) -> None:
+def _draw_costs(axes: Axes, story: Story, time: Floats, exact: Floats) -> Floats:
+    """Returns the paid costs that should set the scale, which the lows of a noisy curve do not."""
     paid, known = story.history.measured_cost, np.isfinite(exact)
     is_noisy = not known.any() and np.isfinite(paid).sum() > 3 * _SMOOTHED_POINTS
     colour, width = (style.PALE, 1) if is_noisy or known.sum() > 2 else (style.GREY, 1.6)
@@ -71,15 +71,17 @@ def _draw_costs(axes: Axes, story: Story, time: Floats, exact: Floats) -> None:
     if is_noisy:
         mean, label = _trailing_mean(story)
         axes.plot(time, mean, color=style.BLUE, lw=2, label=label)
+        paid = np.append(mean, np.nanmax(paid))
     if (unstable := np.isinf(exact)).any():
         edge, top = axes.get_xaxis_transform(), np.ones(unstable.sum())
         axes.plot(time[unstable], top, "x", color=style.RED, transform=edge, label="Unstable")
+    return paid
 
 
 def _trailing_mean(story: Story) -> tuple[Floats, str]:
     """Over whole days where the run is long enough, so that the daily cycle drops out."""
     history, window = story.history, max(1, story.steps * _SMOOTHED_POINTS // POINTS)
-    day = round(_DAY_S / story.dt_s) if story.dt_s else 0
+    day = round(DAY_S / story.dt_s) if story.dt_s else 0
     if 0 < 2 * day <= story.steps:
         window = day * max(1, window // day)
     cost, samples = (

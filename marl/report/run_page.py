@@ -31,6 +31,7 @@ def run_page(folder: Path, options: Options) -> Report:
     result = _result(folder, diary, steps)
     policies = result.get("agents") or _traced_policies(history, diary.agents, twin.zones)
     can_replay = len(policies) == len(diary.agents) and steps and diary.status != "failed"
+    is_evaluated = bool(result.get("evaluation"))
     story = Story(
         diary.agents,
         diary.dt_s,
@@ -45,7 +46,9 @@ def run_page(folder: Path, options: Options) -> Report:
         events=[_event(event, diary.dt_s) for event in diary.events],
         changes=[event["step"] for event in diary.events if event["kind"] == "plant"],
         targets=twin.targets(),
-        replay=twin.replay(policies.values(), diary.dt_s) if can_replay else None,
+        replay=twin.replay(policies.values(), diary.dt_s, is_evaluated=is_evaluated)
+        if can_replay
+        else None,
     )
     run, method = diary.scenario["run"], diary.scenario["learner"]["method"]
     facts = _facts(len(diary.agents), method, run["engine"], run["seed"], diary.status)

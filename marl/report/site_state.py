@@ -87,8 +87,9 @@ def read_snapshots(members: Sequence[Member]) -> tuple[list[Snapshot], int]:
         _table(member.status, _parsed(_lines(files, stride), _Step), m, p)
         for member, files in zip(members, logs, strict=True)
     ]
-    first, last = min(table[0, 0] for table in tables), max(table[-1, 0] for table in tables)
-    steps = last + 1 - first if any(member.status.steps for member in members) else 0
+    begun = [table for table, member in zip(tables, members, strict=True) if member.status.steps]
+    first = min((table[0, 0] for table in begun), default=0)
+    steps = max((table[-1, 0] + 1 - first for table in begun), default=0)
     # Each point needs lines of every agent, or it would be the cost of some zones only.
     points = POINTS if stride == 1 else int(np.clip(steps // (5 * stride), 1, POINTS))
     ends = np.unique(np.linspace(0, steps, points + 1).round())
@@ -108,7 +109,9 @@ def _member(path: Path) -> Member:
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     except ValidationError as error:
-        raise InputError(f"{path}: damaged, or not the status of an agent") from error
+        problem = error.errors()[0]
+        cause = ": ".join([*map(str, problem["loc"][:1]), problem["msg"]])
+        raise InputError(f"{path}: damaged, or not the status of an agent: {cause}") from error
 
 
 def _naturally(name: str) -> list[Any]:
@@ -154,17 +157,8 @@ def _table(status: Report, steps: Iterator[_Step], m: int, p: int) -> Floats:
     def row(step: Any, cost: float | None, applied: Sequence[float | None]) -> list[float | None]:
         wide, tall = [0.0] * (p - own_p), [0.0] * (m - own_m)
         gain = [x for gains in step.gain for x in (*gains, *wide)] + tall * p
-        return [
-            step.tick,
-            cost,
-            *step.observation,
-            *wide,
-            *applied,
-            *tall,
-            *step.bias,
-            *tall,
-            *gain,
-        ]
+        signals = [*step.observation, *wide, *applied, *tall]
+        return [step.tick, cost, *signals, *step.bias, *tall, *gain]
 
     rows = [
         row(step, step.cost, step.applied)

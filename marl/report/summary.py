@@ -27,7 +27,7 @@ def headline(story: Story) -> str:
         text += " on the plant as it ended up"
     if basis == "exact" and gap is not None:
         return f"{text}, {percent(max(gap, 0))} above the optimum."
-    return text + ("." if basis == "exact" else ", frozen and under equal conditions.")
+    return text + ("." if basis == "exact" else " in a side-by-side simulation.")
 
 
 def tiles(story: Story) -> list[Tile]:

@@ -11,6 +11,7 @@ from typing import Any
 from marl import wiring
 from marl.errors import InputError, RunError
 from marl.evaluation import Evaluation, evaluate
+from marl.report.words import DAY_S
 from marl.result import AgentPolicy
 from marl.scenario import Scenario, Source, load
 from marl.scenario.kinds.building import Building
@@ -26,7 +27,6 @@ _HINTS = {
     "bacnet": "A real building cannot live a day twice. To see before and after, and comfort and"
     " energy, name a simulated one with the same zones as --scenario.",
 }
-_DAY_S = 86_400
 _FEWEST_STEPS, _MOST_STEPS = 200, 2_016  # the latter a week, at five minutes a step
 _ZONE_STEPS = 3_000_000  # of a replay that takes about a second
 _MOST_TRACED = 600
@@ -67,17 +67,23 @@ class Twin:
                 return Scorer(self._scenario.plant, wiring.build_job(self._scenario, 0), None)
         return None
 
-    def replay(self, policies: Iterable[AgentPolicy], dt_s: float | None) -> Evaluation | None:
-        """The frozen policies beside the plant as found, where that is quick or was asked for."""
+    def replay(
+        self, policies: Iterable[AgentPolicy], dt_s: float | None, *, is_evaluated: bool = False
+    ) -> Evaluation | None:
+        """The frozen policies beside the plant as found, where that is quick or was asked for.
+
+        A policy that `is_evaluated` already needs only the steps that are drawn.
+        """
         asked, other = self._options.replay, self._options.scenario
         agents = [policy.plain() for policy in policies]
         if asked is False or not (asked or other is not None or self._kind in _QUICK_KINDS):
             if asked is None and self._kind in _HINTS:
                 self.notes.append(_HINTS[self._kind])
             return None
-        two_days = math.ceil(2 * _DAY_S / dt_s) if dt_s else 0
+        two_days = math.ceil(2 * DAY_S / dt_s) if dt_s else 0
         traced = two_days if _FEWEST_STEPS < two_days <= _MOST_TRACED else _FEWEST_STEPS
         steps = max(traced, min(_MOST_STEPS, _ZONE_STEPS // max(len(agents), 1)))
+        steps = traced if is_evaluated else steps
         try:
             scenario = self._settled() if other is None else load(other)
             if held_out := wiring.build_held_out(scenario):
