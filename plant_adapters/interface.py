@@ -34,6 +34,7 @@ class ZoneSpec:
     low: Floats  # (m,) input limits, infinite where there are none
     high: Floats  # (m,)
     learns_bias: bool = True  # False holds the bias fixed, as in a linear policy
+    stationary: bool = False  # True promises that only noise, and no weather, drives its cost
     input_scale: float = 1.0  # the plant's own defaults for the learner's two hints
     settle_steps: int = 4
 
@@ -51,6 +52,7 @@ class ZoneSpec:
         low: ArrayLike = -np.inf,
         high: ArrayLike = np.inf,
         learns_bias: bool = True,
+        stationary: bool = False,
         input_scale: float = 1.0,
         settle_steps: int = 4,
     ) -> Self:
@@ -67,6 +69,7 @@ class ZoneSpec:
             low=np.full(m, low, np.float64),
             high=np.full(m, high, np.float64),
             learns_bias=learns_bias,
+            stationary=stationary,
             input_scale=input_scale,
             settle_steps=settle_steps,
         )

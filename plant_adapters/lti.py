@@ -162,6 +162,7 @@ def _specs(agents: Sequence[LtiAgent], model: LinearModel, exogenous: Bools) -> 
                 low=low,
                 high=high,
                 learns_bias=off_centre or agent.bias is not None or bool((low != -high).any()),
+                stationary=True,
             )
         )
     return specs

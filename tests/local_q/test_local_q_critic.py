@@ -55,7 +55,7 @@ def test_q_function_of_a_linear_plant_matches_the_lyapunov_equation():
     y, u = random.normal(size=(steps, 2)), random.normal(size=(steps, 1))
     z = np.hstack([y, u])
     fill(memory, y, u, z @ np.hstack([A, B]).T, np.einsum("ti,ij,tj->t", z, weights, z))
-    critic = new_critic(memory, 500)
+    critic = new_critic(memory, 500, np.ones(1, bool))
     refit(critic, memory, 0, *absorb(memory, 0, np.hstack([[[0.0]], K]), np.ones(1), 1.0))
 
     on_policy = np.vstack([np.eye(2), K])
@@ -73,7 +73,7 @@ def test_a_lasting_cost_that_the_observation_does_not_explain_ends_the_trust():
     y, u = random.normal(size=(2, steps, 1))
     weather = 5 * np.sin(np.arange(steps) / 15)
     fill(memory, y, u, u, y[:, 0] ** 2 + (u[:, 0] - 1) ** 2 + weather)
-    critic = new_critic(memory, 40)
+    critic = new_critic(memory, 40, np.ones(1, bool))
     refit(critic, memory, 0, *absorb(memory, 0, np.zeros((1, 2)), np.ones(1), 1.0))
     assert critic.trust[0] < 0.05
     assert abs(critic.q[0, term(1, 1)]) < 0.1

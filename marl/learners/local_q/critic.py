@@ -11,7 +11,7 @@ import numpy as np
 
 from marl.core.kernel import kernel
 from marl.learners.local_q.memory import TINY, Memory, corner, product, term
-from plant_adapters.interface import Floats, Ints
+from plant_adapters.interface import Bools, Floats, Ints
 
 _RIDGE = 1e-9  # settles the terms that no sample tells apart
 _NOISE_RATE = 0.067  # the least by which one fit moves the noise
@@ -33,6 +33,7 @@ class Critic(NamedTuple):
     """Arrays for n agents. The (n, F) ones are coefficients of ψ."""
 
     settle_steps: int
+    wary: Bools  # (n,) whether to test for a lasting disturbance
     q: Floats  # (n, F) J and Q
     variance: Floats  # (n, F) of q
     stage: Floats  # (n, F) the cost of one step
@@ -42,12 +43,14 @@ class Critic(NamedTuple):
     fits: Ints  # (n,)
 
 
-def new_critic(memory: Memory, settle_steps: int) -> Critic:
+def new_critic(memory: Memory, settle_steps: int, wary: Bools) -> Critic:
     """A critic that has seen nothing."""
     n = len(memory.paid)
     q, variance, stage = (np.zeros_like(memory.paid) for _ in range(3))
     fits = np.zeros(n, np.int64)
-    return Critic(settle_steps, q, variance, stage, np.zeros(n), np.zeros(n), np.ones(n), fits)
+    return Critic(
+        settle_steps, wary, q, variance, stage, np.zeros(n), np.zeros(n), np.ones(n), fits
+    )
 
 
 @kernel
@@ -55,12 +58,12 @@ def refit(critic: Critic, memory: Memory, a: int, now: Floats, later: Floats, ke
     """Solve for agent a's Q, given what `absorb` returned."""
     size, steps, costs = now.shape[0], now.shape[1], memory.costs[a]
     same, paid = corner(memory.same[a], size, size), corner(memory.paid[a:], 1, size)
-    inverse = _inverse(same, np.zeros((1, size)))
+    inverse = inverted(same, np.zeros((1, size)))
     left = _left_over(costs, product(paid, inverse), now)
-    if memory.centred[a]:  # a policy without a bias has nothing but its feedback to learn
+    if critic.wary[a]:
         _test_state(critic, a, costs, left)
     damping = _damping(memory, a, size, same[0, 0] * (1 / critic.trust[a] - 1))
-    stage = product(paid, _inverse(same, damping))
+    stage = product(paid, inverted(same, damping))
     mean, firmness = _prior(critic, memory, a, stage[0], math.sqrt(_lagged(left, 0)))
 
     bellman = corner(same, size, size)  # Σ (ψ − ψ') ψᵀ
@@ -79,7 +82,7 @@ def refit(critic: Critic, memory: Memory, a: int, now: Floats, later: Floats, ke
         for f in range(size):
             diagonal[0, f] += critic.noise[a] * firmness[f]
             pulled[0, f] += critic.noise[a] * firmness[f] * mean[f]
-        covariance = _inverse(normal, diagonal)
+        covariance = inverted(normal, diagonal)
         q = product(pulled, covariance)
         left = _left_over(costs, q, now)
         noise = _lagged(left, 0) / (1 - size / same[0, 0])
@@ -163,7 +166,7 @@ def _prior(
 
 
 @kernel
-def _inverse(matrix: Floats, diagonal: Floats) -> Floats:
+def inverted(matrix: Floats, diagonal: Floats) -> Floats:
     """The inverse of a positive semidefinite matrix plus a (1, F) diagonal."""
     size = len(matrix)
     total = corner(matrix, size, size)

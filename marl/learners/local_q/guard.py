@@ -70,7 +70,8 @@ def respond(
     guard.alarm_steps[a] -= 1
     if left == 1 and abs(rise) > guard.swing[a] / 2:
         forget_prices(prices, a, 0)
-        memory.age[a], memory.filled[a], guard.swing[a] = 0.0, 0, np.inf
+        memory.lessons[a] = memory.filled[a] = 0
+        memory.age[a], memory.unrest[a], guard.swing[a] = 0.0, 0.0, np.inf
         for i in range(memory.n_inputs[a]):
             steering.sigma[a, i] = steering.radius[a, i] = steering.input_scale[a]
 

@@ -22,6 +22,9 @@ _FORGETTING = 1.4  # the sums hold about the last 1 / (1 + this) of the lessons
 _FAR = 2.0  # mean e² beyond which old samples say little about today's policy
 _BLIND_FORGETTING = 1.2  # both without trust, when only a long memory averages the weather out
 _BLIND_FAR = 11.0
+_TRAVEL = 20.0  # lessons that the first approach may take
+_LEAST_AGE = 0.6  # per lesson after that
+_UNREST_FADE = 0.995  # per lesson
 _MOST_STRETCH = 10.0  # of a φ in one lesson, for a signal that has stopped moving
 
 
@@ -39,6 +42,8 @@ class Memory(NamedTuple):
     costs: Floats  # (n, lesson_steps)
     frame: Floats  # (n, d, d) lower triangular
     moves: Bools  # (n, d) whether each φ varies, beyond what the earlier ones explain
+    lessons: Ints  # (n,) since the plant last changed
+    unrest: Floats  # (n,) recent lessons that ended far from the earlier ones
     age: Floats  # (n,) lessons since the policy was last far from here
     same: Floats  # (n, F, F) Σ ψ ψᵀ
     onward: Floats  # (n, F, F) Σ ψ ψ'ᵀ, with ψ' one step later and on the policy
@@ -62,6 +67,8 @@ def new_memory(p: Ints, m: Ints, n_signals: Ints, centred: Bools, settle_steps: 
         costs=np.zeros((n, steps.max())),
         frame=np.tile(np.eye(d), (n, 1, 1)),
         moves=np.zeros((n, d), np.bool_),
+        lessons=np.zeros(n, np.int64),
+        unrest=np.zeros(n),
         age=np.zeros(n),
         same=np.zeros((n, terms.max(), terms.max())),
         onward=np.zeros((n, terms.max(), terms.max())),
@@ -159,8 +166,11 @@ def _fade(memory: Memory, a: int, lift: Floats, trust: float) -> float:
         for f in range(len(lift)):
             distance += lift[term(e, e), f] * same[0, f] / (m * same[0, 0] + TINY)
     near = min(1.0, by_trust(trust, _FAR, _BLIND_FAR) / (abs(distance) + TINY)) ** 2
-    age = memory.age[a] * near
+    # A policy that never settles is chasing something, and does better to average it out.
+    age = max(memory.age[a] * near, _LEAST_AGE * (memory.lessons[a] - _TRAVEL))
     memory.age[a] = age + 1
+    memory.lessons[a] += 1
+    memory.unrest[a] = _UNREST_FADE * memory.unrest[a] + 1 - near
     return float(near * age / (age + by_trust(trust, _FORGETTING, _BLIND_FORGETTING)))
 
 

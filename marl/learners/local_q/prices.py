@@ -39,6 +39,10 @@ _MOST_GAIN = 0.26
 _LEARNED = 3.1  # share of the doubt that the filter's own arithmetic would remove
 _DRIFT = 0.028  # doubt that returns per episode
 _DRIFT_AGE = 120.0  # lessons, at which that has halved
+_TREND_RATE = 0.04  # per episode
+_CLEAR_TREND = 2.2  # standard errors
+_DOUBT_RISE = 0.3  # per episode of a clear trend
+_MOST_DOUBT = 1e4
 
 
 class Prices(NamedTuple):
@@ -50,6 +54,7 @@ class Prices(NamedTuple):
     price: Floats  # (n, m, 1 + p) to add to ∂Q/∂u
     scale: Floats  # (n, m, 1 + p) how large a price is plausible
     doubt: Floats  # (n, m, 1 + p) the share of the prior variance that remains
+    trend: Floats  # (n, m, 1 + p) recent correlation of the residual with the probe
     residual: Floats  # (n, 2) this episode's weighted sum, and its weight, or −inf once spoiled
     level: Floats  # (n,) recent residuals' mean
     own_variance: Floats  # (n,) of the residual
@@ -73,6 +78,7 @@ def new_prices(policy: Floats, links: int) -> Prices:
         price=np.zeros_like(policy),
         scale=np.zeros_like(policy),
         doubt=np.ones_like(policy),
+        trend=np.zeros_like(policy),
         residual=np.zeros((n, 2)),
         level=np.zeros(n),
         own_variance=np.zeros(n),
@@ -166,6 +172,11 @@ def update_price(
             gain = variances[i, k] * probe / total
             prices.price[a, i, k] += gain * residual
             doubt *= 1 - min(0.9, _LEARNED * gain * probe * share)
+            # Residuals that keep following a probe show a price beyond what seemed plausible.
+            surprise = np.sign(probe) * residual / (math.sqrt(prices.shared_variance[a]) + TINY)
+            prices.trend[a, i, k] += _TREND_RATE * (surprise - prices.trend[a, i, k])
+            if abs(prices.trend[a, i, k]) > _CLEAR_TREND * math.sqrt(_TREND_RATE / 2):
+                doubt = min(doubt * (1 + _DOUBT_RISE), _MOST_DOUBT)
             prices.doubt[a, i, k] = doubt + _DRIFT * (1 - doubt) / (1 + age / _DRIFT_AGE)
 
 

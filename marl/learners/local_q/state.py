@@ -39,11 +39,13 @@ def initial_state(team: Team, input_scale: float | None, settle_steps: int, bloc
         policy[a, :rows, 1 : 1 + columns] = zone.gain[:, order[a, :columns]]
     n_signals = np.array([np.count_nonzero(zone.exogenous) for zone in zones])
     centred = np.array([zone.learns_bias for zone in zones])
+    # Without trust an agent learns no feedback, which is all that a linear policy has.
+    wary = centred & ~np.array([zone.stationary for zone in zones])
     memory = new_memory(block.n_observations, block.n_inputs, n_signals, centred, settle_steps)
     scale = np.array([input_scale or zone.input_scale for zone in zones], np.float64)
     return State(
         memory,
-        new_critic(memory, settle_steps),
+        new_critic(memory, settle_steps, wary),
         new_steering(policy, scale, block.low, block.high, memory),
         new_prices(policy, len(block.link_peer)),
         new_guard(n, settle_steps),

@@ -6,16 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.core.kernel import kernel
-from marl.learners.local_q.critic import Critic
-from marl.learners.local_q.memory import SETTLED_AGE, TINY, Memory, by_trust, out_of_frame, term
+from marl.learners.local_q.critic import Critic, inverted
+from marl.learners.local_q.memory import (
+    SETTLED_AGE,
+    TINY,
+    Memory,
+    by_trust,
+    out_of_frame,
+    product,
+    term,
+)
 from marl.learners.local_q.prices import Prices
 from plant_adapters.interface import Floats
 
 _AVERAGING = 2.6  # the recommended policy averages about the last 1 / this of the lessons
 _BLIND_AVERAGING = 2.1
 _CAUTION = 0.78  # standard errors added to the curvature
-_SHARED_CURVATURE = 0.02  # of the neighbourhood's residual, for an input that costs its owner nil
+_SHARED_CURVATURE = 0.3  # of the neighbourhood's residual, for an input that costs its owner nil
+_MOST_COUPLING = 0.9  # between two inputs, as a correlation
 # The bias: a share of the Newton step, within a radius. Both shrink when the step turns back.
+_PATIENCE = 6.0  # lessons of unrest
 _BIAS_RATE = 0.45
 _RATE_GROWTH = 1.3
 _RADIUS_GROWTH = 1.9
@@ -82,29 +92,15 @@ def improve(
     steering: Steering, memory: Memory, critic: Critic, prices: Prices, a: int, strikes: float
 ) -> None:
     """Move agent a's policy towards the one that minimises Q plus the price."""
-    count, frame, q, stage = (
-        1 + memory.n_observations[a],
-        memory.frame[a],
-        critic.q[a],
-        critic.stage[a],
-    )
+    count, frame = 1 + memory.n_observations[a], memory.frame[a]
     undo = out_of_frame(frame, count)
-    share = _set_reach(steering.reach[a], memory, a, stage, strikes)
-    step = np.zeros((1, count))[0]
-    for i in range(memory.n_inputs[a]):
-        e, sigma = count + i, steering.sigma[a, i]
-        # Slopes and curvatures are per probe here, and prices per unit of the input.
-        shared = _SHARED_CURVATURE * math.sqrt(prices.shared_variance[a])
-        curvature = max(q[term(e, e)], abs(stage[term(e, e)]), shared) + TINY
-        cautious = curvature + _CAUTION * math.sqrt(abs(critic.variance[a, term(e, e)]))
-        for k in range(count):
-            slope, at_once = q[term(k, e)], stage[term(k, e)]
-            # Others lose about as much by an input as it costs the agent now or gains it later.
-            plausible = min(abs(at_once), abs(slope - at_once))
-            prices.scale[a, i, k] = math.hypot(plausible, _CURVED_PRICE * curvature) / sigma
-            step[k] = -sigma * (slope + sigma * prices.price[a, i, k]) / (2 * cautious)
+    share = _set_reach(steering.reach[a], memory, a, critic.stage[a], strikes)
+    steps = _newton_steps(critic, prices, a, count, memory.n_inputs[a], steering.sigma[a])
+    # Agents that keep chasing one another slow down, so that their prices can catch up.
+    calm = min(1.0, _PATIENCE / (memory.unrest[a] + TINY)) ** 2
+    for i, step in enumerate(steps):
         _gain_step(steering, memory, a, i, undo, share, step)
-        step[0] = _bias_step(steering, a, i, undo, step[0]) if memory.centred[a] else 0.0
+        step[0] = _bias_step(steering, a, i, undo, calm * step[0]) if memory.centred[a] else 0.0
         blend = min(1.0, by_trust(critic.trust[a], _AVERAGING, _BLIND_AVERAGING) / memory.age[a])
         for j in range(count):
             for k in range(j, count):
@@ -112,18 +108,52 @@ def improve(
             steering.average[a, i, j] += blend * (
                 steering.policy[a, i, j] - steering.average[a, i, j]
             )
-        steering.sigma[a, i] = _probe_size(steering, memory, critic, a, sigma, curvature)
+        steering.sigma[a, i] = _probe_size(steering, memory, critic, a, i)
 
 
 @kernel
-def _probe_size(
-    steering: Steering, memory: Memory, critic: Critic, a: int, sigma: float, curvature: float
-) -> float:
+def _newton_steps(
+    critic: Critic, prices: Prices, a: int, count: int, m: int, sigma: Floats
+) -> Floats:
+    """(m, 1 + p): the change of each input, on (1, φ), that minimises Q plus the price.
+
+    Also sets how large a price is plausible: about what the input costs the agent at once.
+    """
+    q, slopes, hessian = critic.q[a], np.zeros((count, m)), np.zeros((m, m))
+    # An input may cost others much and its owner nothing. Their residuals then show its curvature.
+    least = _SHARED_CURVATURE * math.sqrt(prices.shared_variance[a])
+    for i in range(m):
+        e = count + i
+        curvature = max(_curvature(critic, a, e), least)
+        hessian[i, i] = curvature + _CAUTION * math.sqrt(abs(critic.variance[a, term(e, e)]))
+        for j in range(i):  # held so small that the matrix stays positive definite
+            most = _MOST_COUPLING * math.sqrt(hessian[i, i] * hessian[j, j]) / (m - 1)
+            hessian[i, j] = hessian[j, i] = min(max(q[term(count + j, e)] / 2, -most), most)
+        for k in range(count):  # Q is per probe, and prices are per unit of the input
+            slopes[k, i] = q[term(k, e)] + sigma[i] * prices.price[a, i, k]
+            at_once = critic.stage[a, term(k, e)]
+            prices.scale[a, i, k] = math.hypot(at_once, _CURVED_PRICE * curvature) / sigma[i]
+    steps = product(inverted(hessian, np.zeros((1, m))), slopes)
+    for i in range(m):
+        for k in range(count):
+            steps[i, k] *= -sigma[i] / 2
+    return steps
+
+
+@kernel
+def _curvature(critic: Critic, a: int, e: int) -> float:
+    """What a probe of size σ on entry e costs the agent, and never less than it does at once."""
+    return float(max(critic.q[a, term(e, e)], abs(critic.stage[a, term(e, e)])) + TINY)
+
+
+@kernel
+def _probe_size(steering: Steering, memory: Memory, critic: Critic, a: int, i: int) -> float:
     """The next σ. A probe may cost a few standard errors of the mean cost, so it fades.
 
     It exceeds the input scale only once the policy has settled and that cost is well measured.
     """
-    age, scale = memory.age[a], steering.input_scale[a]
+    age, scale, sigma = memory.age[a], steering.input_scale[a], steering.sigma[a, i]
+    curvature = _curvature(critic, a, 1 + memory.n_observations[a] + i)
     error = math.sqrt(critic.noise[a] / (age * memory.lesson_steps[a]))
     allowed = by_trust(critic.trust[a], _PROBE_COST, _BLIND_PROBE_COST) * error
     sigma *= min(max(math.sqrt(allowed / curvature), _PROBE_FALL), _PROBE_RISE)
