@@ -15,7 +15,7 @@ from plant_adapters.interface import Floats, Ints, LivePlant, Readings, Simulato
 
 @dataclass(frozen=True)
 class Job:
-    """One plant, team, method and network, with one seed. The engine starts and closes the plant."""
+    """A plant, team, method and network, with one seed. The engine starts and closes the plant."""
 
     plant: Simulator | LivePlant
     team: Team
@@ -40,7 +40,7 @@ class Snapshot:
 
 
 class Engine(Protocol):
-    """Runs a `Job`, which its constructor takes. Calls block, and work inside a running loop too."""
+    """Runs a `Job`, which its constructor takes. Calls block, and work inside a running loop."""
 
     def run_until(self, steps: int) -> None:
         """Go on until `steps` plant steps are done in all, or until `stop`."""

@@ -26,7 +26,7 @@ from pydantic import BaseModel, ConfigDict
 from marl.core.team import Block, Team
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
-# A named tuple of numbers (settings) and arrays (all that changes, and all that a checkpoint holds).
+# A named tuple of numbers (settings) and arrays (all that changes, and all that checkpoints hold).
 State = TypeVar("State", bound=tuple[Any, ...])
 
 
