@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from marl.errors import RunError
 from marl.evaluation import held_out_figures
-from marl.record import write_file
+from marl.files import write_file
 from marl.result import Result, agent_policies
 from marl.scenario import Scenario
 from marl.scenario.start import RESULT_FILE

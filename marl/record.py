@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from marl.errors import InputError, RunError
-from marl.files import write_atomic
+from marl.errors import InputError
+from marl.files import check_version, write_file
 from marl.history import History
 from marl.runtime.checkpoint import nested, section
 from plant_adapters.interface import Floats, Ints
@@ -65,14 +65,6 @@ class Record:
 _ARRAYS = [f.name for f in fields(Record) if f.name not in ("diary", "history", "counters")]
 
 
-def write_file(path: Path, content: bytes | str) -> None:
-    """Replace one of a run's files, or raise `RunError` and leave it as it was."""
-    try:
-        write_atomic(path, content)
-    except OSError as error:
-        raise RunError(f"{path}: cannot be written: {error.strerror}") from error
-
-
 def write_record(folder: Path, record: Record) -> None:
     history = record.history
     arrays: dict[str, Any] = {name: getattr(record, name) for name in _ARRAYS}
@@ -93,14 +85,14 @@ def read_diary(folder: Path) -> Diary:
     path = folder / RECORD_FILE
     try:
         content = json.loads(path.read_bytes())
-        version = content.pop("version")
-        if version <= VERSION:
-            return Diary(**content)
+        check_version(path, content.pop("version"), VERSION)
+        return Diary(**content)
+    except InputError:
+        raise
     except FileNotFoundError as error:
         raise InputError(f"{folder}: holds no run, for it has no {RECORD_FILE}") from error
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as the record of a run: {error}") from error
-    raise InputError(f"{path}: format {version} is newer than this marl-lqr reads ({VERSION})")
 
 
 def read_record(run: str | os.PathLike[str]) -> Record:

@@ -17,7 +17,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from marl.errors import InputError
-from marl.record import write_file
+from marl.files import write_file
 from marl.report.style import as_png, as_svg
 from plant_adapters.tables import csv_cell
 

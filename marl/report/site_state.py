@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from marl.errors import InputError
+from marl.files import check_version
 from marl.history import POINTS
 from marl.job import Snapshot
 from marl.site.report import VERSION, Report
@@ -100,11 +101,7 @@ def read_snapshots(members: Sequence[Member]) -> tuple[list[Snapshot], int]:
 def _member(path: Path) -> Member:
     try:
         content = path.read_bytes()
-        version = _Versioned.model_validate_json(content).version
-        if version > VERSION:
-            raise InputError(
-                f"{path}: format {version} is newer than this marl-lqr reads ({VERSION})"
-            )
+        check_version(path, _Versioned.model_validate_json(content).version, VERSION)
         return Member(path.parent, Report.model_validate_json(content))
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from pydantic import BaseModel
 
 from marl.core.learner import Method
 from marl.errors import InputError
+from marl.files import parse_toml
 from marl.learners import DEFAULT_METHOD, METHODS, method_class
 from marl.scenario.kinds import KINDS, PlantKind
 from marl.scenario.tables import Network, Policy, RunSettings
@@ -155,26 +155,7 @@ def _read(source: Source) -> _Document:
 
 
 def _parsed(path: Path, label: str) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(
-                f"{label}: larger than the limit of {MAX_BYTES // 2**20} MB;"
-                " keep large matrices in .npz files"
-            )
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{label}: cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{label}: line {line} is not UTF-8; save the file as UTF-8") from error
-    except RecursionError as error:
-        raise InputError(f"{label}: its lists or tables are nested too deeply") from error
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{label}: not valid TOML: {error}") from error
+    return parse_toml(path, label, MAX_BYTES, "; keep large matrices in .npz files")
 
 
 def _with_version_checked(tables: dict[str, Any]) -> dict[str, Any]:

@@ -16,8 +16,8 @@ import cloudpickle
 
 from marl import folder, wiring
 from marl.errors import InputError, RunError
+from marl.files import write_file
 from marl.progress import progress_bar
-from marl.record import write_file
 from marl.runner import DEFAULT_SCENARIO, option_keys
 from marl.scenario import Scenario, Source, load
 from marl.sim import sweep_result as stored

@@ -18,6 +18,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from marl.errors import InputError
+from marl.files import check_version
 from plant_adapters.tables import csv_cell
 
 VERSION = 1
@@ -147,11 +148,8 @@ def read_sweep(folder: str | os.PathLike[str]) -> Sweep:
     out = Path(folder)
     try:
         stored = json.loads((out / PLAN_FILE).read_bytes())
-        if isinstance(stored, dict) and stored.get("version", 0) > VERSION:
-            raise InputError(
-                f"{out / PLAN_FILE}: sweep format {stored['version']} is newer than this marl-lqr"
-                f" reads ({VERSION})"
-            )
+        if isinstance(stored, dict):
+            check_version(out / PLAN_FILE, stored.get("version", 0), VERSION)
         plan = Plan.model_validate(stored)
         journal = (out / RUNS_FILE).read_bytes() if (out / RUNS_FILE).exists() else b""
     except OSError as error:
