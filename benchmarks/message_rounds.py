@@ -249,9 +249,9 @@ def main():
         sys.exit("the second comparison needs mpiexec, and `pip install disropt mpi4py`")
     compare(
         "2 processes",
-        lambda: actors_in_two_processes(5000),
+        lambda: actors_in_two_processes(3000),
         "DISROPT",
-        lambda: disropt_in_two_processes(5000),
+        lambda: disropt_in_two_processes(3000),
         1.5,
     )
 

@@ -83,7 +83,8 @@ class Inbox:
                 raise Rejected("mismatch")
             self._check(payload, sent_s, order)
             self._file(link, tick, sent_s - now_s, payload)
-            self.order = max(self.order, order)
+            if order > self.order:
+                self.order = order
             self.trouble[link] = None
         except Rejected as rejected:
             self.dropped[rejected.args[0]] += 1

@@ -70,7 +70,7 @@ def reserve_descriptors(count: int) -> None:
 
 def sender_key(frame: zmq.Frame) -> str:
     """The key that authenticated a frame of a `Hub.listen` socket. No sender can choose it."""
-    return str(frame.get("User-Id"))
+    return str(frame.get(b"User-Id"))
 
 
 def _frames(socket: Socket) -> list[zmq.Frame]:

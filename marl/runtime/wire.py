@@ -13,6 +13,8 @@ SLACK_BYTES = 65_536
 # team, the tick, the time on its clock, the operator's newest order, and little-endian float64s.
 NEIGHBOUR = (int, int, int, float, int, bytes)
 
+_PACKER = msgpack.Packer()  # `packb` would allocate a new buffer for every message
+
 
 class Rejected(Exception):
     """A message that must not count. Its one argument is the reason, as the counters name it."""
@@ -20,7 +22,7 @@ class Rejected(Exception):
 
 def pack(*fields: object) -> bytes:
     """`fields` behind the version."""
-    data: bytes = msgpack.packb((VERSION, *fields))
+    data: bytes = _PACKER.pack((VERSION, *fields))
     return data
 
 
