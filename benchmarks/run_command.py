@@ -15,18 +15,21 @@ import tempfile
 import time
 from pathlib import Path
 
-MARL = Path(sys.executable).with_name("marl")
 
-
-def timed(*arguments: str) -> str:
-    """What the process of one `marl` command took."""
+def usage_of(*arguments: str) -> tuple[float, float, float]:
+    """Wall seconds, CPU seconds and peak MB of one `marl` command."""
     began = time.perf_counter()
-    process = subprocess.Popen([MARL, *arguments], stdout=subprocess.DEVNULL)
+    line = [sys.executable, "-m", "marl", *arguments]
+    process = subprocess.Popen(line, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     wall_s = time.perf_counter() - began
     if status:
         sys.exit(f"marl {' '.join(arguments)} failed")
-    cpu_s, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def timed(*arguments: str) -> str:
+    wall_s, cpu_s, peak_mb = usage_of(*arguments)
     return f"{wall_s:6.2f} s wall {cpu_s:6.2f} s CPU {peak_mb:5.0f} MB"
 
 

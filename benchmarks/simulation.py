@@ -8,9 +8,6 @@ written for this one job and has no faults to bear, so it uses the cheaper, plai
 Building and compiling the engine is not in those figures, but is in those of whole commands.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -18,6 +15,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from benchmarks.run_command import usage_of
 from marl import analysis, load
 from marl.sim.batch import BatchEngine, run_jobs
 from marl.wiring import build_job
@@ -108,15 +106,7 @@ def two_cores(scenario):
 def command(*arguments):
     """Wall seconds, CPU seconds and peak MB of one `marl run` on the batch engine."""
     with tempfile.TemporaryDirectory() as out:
-        began = time.perf_counter()
-        marl = [sys.executable, "-c", "from marl.cli import main; main()"]
-        words = [*marl, "run", *arguments, "--engine", "batch", "--out", out]
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"marl run {' '.join(arguments)} failed")
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        return usage_of("run", *arguments, "--engine", "batch", "--out", out)
 
 
 def whole_commands():

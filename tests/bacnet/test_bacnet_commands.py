@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-import sys
 import tomllib
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from commands import MARL
 from typer.testing import CliRunner
 
 import marl
@@ -28,7 +28,7 @@ def test_commissioning_against_the_emulator_writes_nothing(tmp_path):
     options = ["--port", "0", "--dt-s", "0.05", "--site", site, "--fahrenheit"]
     for fault in ("east:override", "west:no-priority-array", "south:no-read-multiple"):
         options += ["--fault", fault]
-    start = [sys.executable, "-c", "from marl.cli import main; main()", "emulate", *options]
+    start = [*MARL, "emulate", *options]
     with subprocess.Popen(start, stdout=subprocess.PIPE, text=True) as emulator:
         try:
             addresses = [emulator.stdout.readline().split()[1] for _ in range(4)]

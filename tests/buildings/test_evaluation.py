@@ -1,9 +1,8 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from commands import run_marl
 
 import marl
 from marl import analysis
@@ -23,13 +22,6 @@ def policy_file(tmp_path, names, gain, bias, file="result.json"):
 @pytest.fixture
 def four(tmp_path):
     return policy_file(tmp_path, [f"zone-{i}" for i in range(4)], [[-0.5]], [1.0])
-
-
-def command(*arguments):
-    code = "from marl.cli import main; main()"
-    return subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
-    )
 
 
 def test_the_figures_of_a_steady_room_are_its_heat_balance(tmp_path):
@@ -108,9 +100,9 @@ def test_the_command_takes_the_scenario_and_its_changes_from_the_run(tmp_path):
     changes = {"plant.outdoor_c": 20, "plant.heat_gain_kw": 0, "plant.noise": 0}
     options = {"engine": "virtual", "steps": 5, "overrides": changes, "out": tmp_path / "run"}
     result = marl.run("four-zone-zodpo", **options)
-    done = command("evaluate", tmp_path / "run", "--steps", 20, "--json")
+    done = run_marl("evaluate", tmp_path / "run", "--steps", 20, "--json")
     assert json.loads(done.stdout) == evaluate(result, steps=20).plain()
     assert json.loads(done.stdout)["baseline_cost"] == pytest.approx(4 * 2**2)
     assert "Discomfort, K·h" in evaluate(result, steps=20).summary()
-    refused = command("evaluate", tmp_path / "absent")
+    refused = run_marl("evaluate", tmp_path / "absent")
     assert refused.returncode == 2 and "Traceback" not in refused.stderr

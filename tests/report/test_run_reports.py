@@ -4,10 +4,10 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
+from commands import run_marl
 from report_reader import ODD_NAMES, figure_texts, formulas, rows, soup, table, tiles, titles
 
 import marl
@@ -272,9 +272,7 @@ def test_damaged_files_are_named(copy, file, content, message):
 
 def test_the_command_takes_the_latest_run_and_explains_a_wrong_folder(tmp_path):
     def command(*words):
-        code = "from marl.cli import main; main()"
-        line = [sys.executable, "-c", code, "report", *words]
-        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=180)
+        return run_marl("report", *words, cwd=tmp_path)
 
     learn(tmp_path / "runs" / "first", steps=0)
     done = command()

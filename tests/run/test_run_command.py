@@ -3,20 +3,16 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+from commands import run_marl
 
 
 @pytest.fixture
 def marl(tmp_path):
-    def call(*arguments):
-        command = [sys.executable, "-c", "from marl.cli import main; main()", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-
-    return call
+    return partial(run_marl, cwd=tmp_path)
 
 
 def own_plant(folder, factory, options=""):

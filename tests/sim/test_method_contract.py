@@ -1,13 +1,13 @@
 """What `marl.core.learner` promises, for every method. A new one is picked up from METHODS."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from method_plants import tables_for
 
-from marl import InputError, load
-from marl.learners import METHODS, method_class
+from marl import load
+from marl.learners import METHODS
 from marl.runtime.agent import row_of
 from marl.runtime.checkpoint import arrays_in
 from marl.sim.faults import Faults
@@ -16,52 +16,15 @@ from marl.wiring import build_job
 from plant_adapters.interface import Readings
 
 STEPS = 150
-PLANTS = [
-    {
-        "plant": {
-            "kind": "lti",
-            "A": 0.5 * np.eye(4) + 0.1 * np.eye(4, k=1),
-            "B": np.eye(4),
-            "noise_cov": 0.01 * np.eye(4),
-            "offset": [0.5, 0.2, -0.3, 0.1],
-        },
-        # Of unequal sizes, so that a block of all is padded.
-        "agent": [
-            {"observes": [0, 1], "controls": [0, 1], "Q": np.eye(2), "R": 0.1 * np.eye(2)},
-            {"observes": [2], "controls": [2], "Q": [[1.0]], "R": [[0.1]]},
-            {"observes": [2, 3], "controls": [3], "Q": np.eye(2), "R": [[0.1]]},
-        ],
-        "network": {"edges": [[0, 1], [1, 2]]},
-    },
-    {"plant": {"kind": "wind-farm", "rows": 2, "turbines_per_row": 2, "noise": 0.01}},
-    {"plant": {"kind": "wireless", "rows": 2, "columns": 2}},
-]
-SHORT_EPISODES = {"episode_steps": 12, "step_size": 1e-4}
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
-
-
-@functools.cache
-def scenario_for(method):
-    """The first plant that the method accepts."""
-    keys = (
-        SHORT_EPISODES if SHORT_EPISODES.keys() <= method_class(method).model_fields.keys() else {}
-    )
-    for tables in PLANTS:
-        try:
-            scenario = load(tables | {"learner": {"method": method, **keys}})
-            build_job(scenario, 0)
-        except InputError:
-            continue
-        return scenario
-    pytest.fail(f"add a plant that suits {method}")
 
 
 class Rig:
     """A method on its plant, as one block of all or as blocks of one."""
 
     def __init__(self, method, *, apart=False, loss=0.0, limit=None):
-        scenario = scenario_for(method)
+        scenario = load(tables_for(method, episode_steps=12))
         job = build_job(scenario, 3)
         self.plant, self.team = job.plant, job.team
         if limit is not None:

@@ -6,11 +6,11 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
+from commands import MARL
 from typer.testing import CliRunner
 
 import marl
@@ -22,7 +22,6 @@ from marl.sim.sweep_result import Cell, Plan, Sweep
 
 SCENARIO = "four-zone-zodpo"
 VARY = {"faults.loss": [0, 0.4], "learner.consensus": ["ratio", "plain"]}
-MARL = [sys.executable, "-c", "from marl.cli import main; main()"]
 
 
 def sweep(vary=VARY, **options):
