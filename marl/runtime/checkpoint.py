@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marl.errors import InputError, RunError
-from marl.files import write_atomic
+from marl.files import check_version, write_atomic
 
 VERSION = 1
 _MAGIC = b"marl-lqr checkpoint\n"
@@ -111,10 +111,7 @@ def _verified_body(path: Path) -> bytes:
     body = content[_HEADER.size :]
     if _digest(version, body) != digest:
         raise _Damaged("its checksum does not match")
-    if version > VERSION:
-        raise InputError(
-            f"{path}: checkpoint format {version} is newer than this marl-lqr reads ({VERSION})"
-        )
+    check_version(path, version, VERSION)
     return body
 
 

@@ -8,7 +8,6 @@ import hashlib
 import ipaddress
 import json
 import os
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -22,6 +21,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from marl.core.team import Team
 from marl.errors import InputError
+from marl.files import check_version, parse_toml
 from marl.runtime.transport import Keys, Peer
 from marl.scenario import Scenario, load
 from marl.scenario.validation import spelled, suggestion, validated
@@ -182,17 +182,9 @@ class Bundle:
 
 def read_toml(path: Path, newest: int) -> dict[str, Any]:
     """A TOML file of a format up to `newest`, or `InputError`."""
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"larger than the limit of {_MAX_BYTES // 2**20} MB")
-        content = tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML in UTF-8: {error}") from error
-    found = content.get("version", newest)
-    if isinstance(found, int) and found > newest:
-        raise InputError(f"{path}: format {found} is newer than this marl-lqr reads ({newest})")
+    content = parse_toml(path, str(path), _MAX_BYTES)
+    if isinstance(found := content.get("version"), int):
+        check_version(path, found, newest)
     return content
 
 
