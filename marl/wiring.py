@@ -71,7 +71,7 @@ def build_plant(scenario: Scenario, out: Path | None = None) -> Simulator | Live
     if kind.signals:
         _check_signals(scenario, wanted, kind.signals)
     with scenario.blaming("plant", type(kind).model_fields):
-        plant = kind.build(_context(scenario, out))
+        plant = kind.build(plant_context(scenario, out))
         _check_zones(plant.zones)
     if wanted:
         _check_signals(scenario, wanted, {name for z in plant.zones for name in z.observations})
@@ -90,7 +90,7 @@ def build_plant(scenario: Scenario, out: Path | None = None) -> Simulator | Live
 def build_held_out(scenario: Scenario, out: Path | None = None) -> tuple[Simulator, int] | None:
     """The plant and steps on which a result is evaluated, observed as in `build_plant`."""
     with scenario.blaming("plant", type(scenario.plant).model_fields):
-        held_out = scenario.plant.held_out(_context(scenario, out))
+        held_out = scenario.plant.held_out(plant_context(scenario, out))
     if held_out is None or not scenario.policy.integral:
         return held_out
     return _with_integrals(scenario, held_out[0]), held_out[1]
@@ -113,7 +113,8 @@ def build_team(scenario: Scenario, plant: Plant) -> Team:
     return Team(zones, self_weight, start, peer, links.data)
 
 
-def _context(scenario: Scenario, out: Path | None) -> Context:
+def plant_context(scenario: Scenario, out: Path | None) -> Context:
+    """What a kind needs to build its plant, beyond its own table."""
     return Context(scenario.folder, out, tuple(dict.fromkeys(scenario.policy.feedforward)))
 
 

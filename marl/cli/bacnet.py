@@ -100,11 +100,10 @@ def emulate(
 
 
 def _bacnet_plant(scenario: "Scenario", out: Path | None) -> "BacnetPlant | None":
-    from marl.scenario.kinds import Context
     from marl.scenario.kinds.bacnet import Bacnet
+    from marl.wiring import plant_context
 
     if not isinstance(scenario.plant, Bacnet):
         return None
     with scenario.blaming("plant", Bacnet.model_fields):
-        context = Context(scenario.folder, out, tuple(dict.fromkeys(scenario.policy.feedforward)))
-        return scenario.plant.build(context)
+        return scenario.plant.build(plant_context(scenario, out))
