@@ -16,8 +16,8 @@ from scipy import sparse
 from plant_adapters.interface import Floats, ZoneSpec
 from plant_adapters.linear import LinearPlant
 from plant_adapters.linear_model import LinearModel, LinearZone
+from plant_adapters.units import DAY_S
 
-_DAY_S = 86_400.0
 # A pure sine has no stationary covariance. One that loses this share of its power each step, and
 # is topped up by noise, has that of the sine, and strays by about 1% in 10,000 steps.
 _DAILY_FADE = 2e-8
@@ -102,7 +102,7 @@ class Outdoor:
 
     def swings(self, dt_s: float) -> tuple[Floats, Floats, Floats, Floats]:
         """G, F, s0 and c of s' = G s + F w, where c · s is the distance from the level."""
-        keep, turn = math.exp(-dt_s / self.random_swing_s), math.tau * dt_s / _DAY_S
+        keep, turn = math.exp(-dt_s / self.random_swing_s), math.tau * dt_s / DAY_S
         cos, sin = math.sqrt(1 - _DAILY_FADE) * np.array([math.cos(turn), math.sin(turn)])
         top_up = self.daily_swing_k * math.sqrt(_DAILY_FADE / 2)
         dynamics = np.array([[keep, 0, 0], [0, cos, sin], [0, -sin, cos]])

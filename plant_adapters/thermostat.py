@@ -15,7 +15,8 @@ from plant_adapters.building import Rooms
 from plant_adapters.interface import Floats, Readings
 from plant_adapters.noise import chunk_steps, noise_chunk
 from plant_adapters.setpoints import SetpointRules
-from plant_adapters.weather import DAY_S, Weather
+from plant_adapters.units import DAY_S
+from plant_adapters.weather import Weather
 
 _LONGEST_CYCLE_S = 60.0
 _MAX_CYCLES = 2000  # per plant step

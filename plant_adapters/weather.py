@@ -15,8 +15,7 @@ import numpy as np
 from plant_adapters.interface import Floats
 from plant_adapters.tables import Row, Table, plain, read_rows, read_table
 from plant_adapters.timestamps import read_times
-
-DAY_S = 86_400.0
+from plant_adapters.units import DAY_S
 
 _PLAUSIBLE_C = (-70.0, 60.0)
 _LONGEST_GAP_S = DAY_S  # a shorter one is bridged by a straight line

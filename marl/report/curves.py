@@ -11,8 +11,9 @@ from marl.history import POINTS
 from marl.report import style
 from marl.report.story import Story, ratio
 from marl.report.style import along_time, literal, panels
-from marl.report.words import DAY_S, number, span
+from marl.report.words import number, span
 from plant_adapters.interface import Floats
+from plant_adapters.units import DAY_S
 
 MOST_LINES = len(style.SERIES)  # beyond these, zones merge into a band
 _SMOOTHED_POINTS = 15

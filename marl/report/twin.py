@@ -11,13 +11,13 @@ from typing import Any
 from marl import wiring
 from marl.errors import InputError, RunError
 from marl.evaluation import Evaluation, evaluate
-from marl.report.words import DAY_S
 from marl.result import AgentPolicy
 from marl.scenario import Scenario, Source, load
 from marl.scenario.kinds.building import Building
 from marl.scenario.loader import PLANT_LISTS
 from marl.scoring import Scorer
 from plant_adapters.interface import ZoneSpec
+from plant_adapters.units import DAY_S
 
 # A record may come from anyone, so only kinds that run no code of its choosing are built unasked.
 _QUICK_KINDS = ("building", "lti", "thermostat", "emulated-bacnet")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from marl.result import AgentPolicy, duration
 from plant_adapters.text import printable
 
-DAY_S = 86_400
 _MOST_TERMS = 6
 _SIGNALS = {
     "temperature_c": "Temperature, °C",

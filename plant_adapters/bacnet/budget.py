@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-DAY_S = 86_400.0
+from plant_adapters.units import DAY_S
 
 
 @dataclass

@@ -10,12 +10,13 @@ import numpy as np
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from plant_adapters.bacnet.budget import DAY_S, Budget
+from plant_adapters.bacnet.budget import Budget
 from plant_adapters.bacnet.guard import Guard
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Output, Safety, ZoneSetup
 from plant_adapters.setpoints import SetpointRules
+from plant_adapters.units import DAY_S
 
 ROOM, COOL, HEAT = (Point("device", name) for name in ("AI1", "AV1", "AV2"))
 SLACK = 2e-3

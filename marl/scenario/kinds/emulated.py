@@ -8,13 +8,13 @@ from marl.scenario.kinds import Context
 from marl.scenario.kinds.bacnet import Bacnet, WriteLimits
 from marl.scenario.kinds.setpoints import SetpointKind
 from marl.scenario.kinds.thermostat import Thermostat
-from plant_adapters.bacnet.budget import DAY_S
 from plant_adapters.bacnet.emulator import MAX_DEVICES, POINTS
 from plant_adapters.bacnet.journal import Journal
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.rehearsal import Rehearsal
 from plant_adapters.interface import Simulator
 from plant_adapters.thermostat import ThermostatPlant
+from plant_adapters.units import DAY_S
 
 _EVALUATION_DAYS = 7
 _PATIENT_S = 10.0  # nothing is lost on loopback, so only a busy machine is being waited for
