@@ -14,6 +14,7 @@ from bacpypes3.local.analog import AnalogValueObjectCmd
 from bacpypes3.local.device import DeviceObject
 from bacpypes3.pdu import Address, IPv4Address
 from bacpypes3.vlan import VirtualNetwork, VirtualNode
+from udp_ports import free_port
 
 from plant_adapters.bacnet.client import Client, Network, SilenceError
 from plant_adapters.bacnet.codec import Ref, Refusal
@@ -25,12 +26,6 @@ from plant_adapters.bacnet.polling import poll
 ANY = Bind("127.0.0.1", 0)
 SETPOINT = Ref("analog-value,1", "present-value")
 ROOM = Ref("analog-input,1", "present-value")
-
-
-def free_port():
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@
 import asyncio
 import random
 import signal
-import socket
 import sys
 
 import pytest
 import rusty_bacnet as rusty
+from udp_ports import free_port
 
 from plant_adapters.bacnet.client import Network
 from plant_adapters.bacnet.discovery import discover
@@ -134,9 +134,7 @@ def analog_value(instance):
 
 @pytest.fixture
 async def bench(tmp_path):
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     server = rusty.BACnetServer(
         77,
         "Rusty",

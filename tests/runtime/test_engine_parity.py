@@ -34,9 +34,8 @@ FAULTS = {
 
 
 def job(method, faults):
-    return build_job(
-        load(tables_for(method, episode_steps=20) | {"faults": FAULTS[faults]}), seed=7
-    )
+    tables = tables_for(method, episode_steps=20) | {"faults": FAULTS[faults]}
+    return build_job(load(tables), seed=7)
 
 
 def run(engine, job, stops=(STEPS,)):
