@@ -5,6 +5,7 @@ Every error is a `ValueError` that names the file, and the line where there is o
 
 import csv
 import io
+import logging
 import math
 import re
 from collections import Counter
@@ -29,6 +30,9 @@ _SHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 _SPACED_GROUP = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 T = TypeVar("T")
+
+# Without a handler, the decoder's own complaint about a binary file is printed above ours.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 class Row(NamedTuple):

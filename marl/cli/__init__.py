@@ -5,9 +5,11 @@ import gc
 import io
 import sys
 from pkgutil import resolve_name
+from typing import Annotated
 
 import typer
 
+import marl
 from marl.errors import InputError, RunError
 
 # One function per command, in the order that help lists them.
@@ -37,15 +39,33 @@ COMMANDS = {
 def build_app() -> typer.Typer:
     app = typer.Typer(
         help="Agents, one per zone, learn their own controllers over a network.",
+        epilog="Start with `marl run`, then `marl report --open`.",
+        context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(lambda: None)
-    for name, function in COMMANDS.items():
-        app.command(name)(resolve_name(function))
+    app.callback()(_options)
+    for name, reference in COMMANDS.items():
+        function = resolve_name(reference)
+        # Left to itself, the list of commands cuts each description short.
+        app.command(name, short_help=function.__doc__)(function)
     return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"marl-lqr {marl.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """The options that stand before a command."""
 
 
 def main() -> None:
@@ -58,3 +78,5 @@ def main() -> None:
     except (InputError, RunError) as error:
         print(f"marl: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        sys.exit("marl: out of memory; try fewer agents or a lower learner.settle_steps")

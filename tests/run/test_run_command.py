@@ -3,7 +3,9 @@
 import json
 import shutil
 import signal
+import sys
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -69,3 +71,27 @@ def test_a_killed_run_resumes_from_its_folder_under_runs(tmp_path, marl):
     assert marl("run", scenario, "--resume").returncode == 0
     result = result_in(tmp_path / "runs" / "own")
     assert (result["status"], result["steps"], result["seed"]) == ("finished", 80, 5)
+
+
+def test_the_version_and_whole_descriptions_are_at_hand(marl):
+    assert marl("--version").stdout == f"marl-lqr {version('marl-lqr')}\n"
+    listed = marl("-h").stdout.partition("Commands:")[2]
+    assert "release" in listed
+    assert "..." not in listed
+
+
+def test_running_out_of_memory_gets_one_line(tmp_path, marl):
+    (tmp_path / "vast.py").write_text(f"def plant():\n    return bytes({sys.maxsize // 2})\n")
+    (tmp_path / "vast.toml").write_text('[plant]\nkind = "python"\nfactory = "vast.py:plant"\n')
+    done = marl("run", "vast.toml")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "out of memory" in done.stderr
+
+
+def test_a_binary_table_gets_one_line(tmp_path, marl):
+    (tmp_path / "list.xls").write_bytes(bytes(range(256)))
+    done = marl("points", "list.xls")
+    assert (done.returncode, done.stderr) == (
+        2,
+        "marl: list.xls: not a text file; save it as CSV\n",
+    )
