@@ -1,11 +1,15 @@
 """Files as the product stores them: written all or nothing, and read with one clear error."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from marl.errors import InputError, RunError
+
+# A key of more than 64 parts. tomllib takes time and memory in the square of their number.
+_DEEP_KEY = re.compile(rb"\.(?:[^.,=#\n]++\.){63}")
 
 
 def write_atomic(path: Path, content: bytes | str, *, private: bool = False) -> None:
@@ -50,13 +54,16 @@ def parse_toml(path: Path, label: str, max_bytes: int, advice: str = "") -> dict
         raise InputError(f"{label}: cannot be read: {error.strerror}") from error
     if len(content) > max_bytes:
         raise InputError(f"{label}: larger than the limit of {max_bytes // 2**20} MB{advice}")
+    too_deep = f"{label}: its lists or tables are nested too deeply"
+    if _DEEP_KEY.search(content):
+        raise InputError(too_deep)
     try:
         return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{label}: line {line} is not UTF-8; save the file as UTF-8") from error
     except RecursionError as error:
-        raise InputError(f"{label}: its lists or tables are nested too deeply") from error
+        raise InputError(too_deep) from error
     except ValueError as error:
         raise InputError(f"{label}: not valid TOML: {error}") from error
 

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -219,7 +219,7 @@ def _scenario(document: _Document) -> Scenario:
     tables = document.tables
     for key in tables:
         if key not in _TOP_KEYS:
-            raise KeyProblem((key,), f"unknown table or key; {suggestion(key, _TOP_KEYS)}")
+            raise KeyProblem((key,), f"unknown table or key; {_meant(key, tables)}")
     kind, plant = _plant(tables)
     learner = respelled(tables.get("learner", {}), ["method"], ("learner",))
     given = learner.get("method", plant.default_method or DEFAULT_METHOD)
@@ -229,6 +229,16 @@ def _scenario(document: _Document) -> Scenario:
         key: validated(model, tables.get(key, {}), (key,)) for key, model in TABLES.items()
     }
     return Scenario(*document, kind, plant, method=method, settings=settings, **others)
+
+
+def _meant(key: str, tables: Mapping[str, Any]) -> str:
+    """The end of a message about a top-level `key`, which may have been given without its table."""
+    known: dict[str, Collection[str]] = {name: model.model_fields for name, model in TABLES.items()}
+    known["learner"] = ("method", *HINTS)
+    with suppress(KeyProblem):
+        known["plant"] = type(_plant(tables)[1]).model_fields
+    homes = [f"'{table}.{key}'" for table, keys in known.items() if key in keys]
+    return f"did you mean {' or '.join(homes)}?" if homes else suggestion(key, _TOP_KEYS)
 
 
 def _settings(
