@@ -65,10 +65,7 @@ def run(
     keys as `overrides`. Files are written only given `out`, or for a live plant. Ctrl-C returns
     what was learned so far, with a warning. Raises `InputError` or `RunError`.
     """
-    keys = {**(overrides or {}), **option_keys(engine, method, steps, seed, loss)}
-    if graph is not None:
-        keys |= {f"network.{key}": None for key in ("edges", "shape", "file", "sides", "radius")}
-        keys["network.graph"] = graph
+    keys = {**(overrides or {}), **option_keys(engine, method, steps, seed, loss, graph)}
     path = None if out is None else Path(out)
     result, received = perform(Request(scenario, keys, path, resume, overwrite, optimum, progress))
     if received not in (None, signal.SIGINT):
@@ -84,11 +81,15 @@ def option_keys(
     steps: int | None,
     seed: int | None,
     loss: float | None,
+    graph: Any = None,
 ) -> dict[str, Any]:
     """The scenario keys that the options of a run stand for."""
     keys: dict[str, Any] = {"run.engine": engine, "run.steps": steps, "run.seed": seed}
-    keys |= {"learner.method": method, "faults.loss": loss}
-    return {key: value for key, value in keys.items() if value is not None}
+    keys |= {"learner.method": method, "faults.loss": loss, "network.graph": graph}
+    keys = {key: value for key, value in keys.items() if value is not None}
+    if graph is not None:
+        keys |= {f"network.{key}": None for key in ("edges", "shape", "file", "sides", "radius")}
+    return keys
 
 
 def perform(request: Request) -> tuple[Result, int | None]:

@@ -37,6 +37,7 @@ def sweep(
     engine: str | None = None,
     method: str | None = None,
     steps: int | None = None,
+    graph: Any = None,
     overrides: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | Callable[[Plan], Path] | None = None,
     overwrite: bool = False,
@@ -54,7 +55,7 @@ def sweep(
     """
     if workers is not None and workers < 1:
         raise InputError(f"workers: must be 1 or more, not {workers}")
-    keys = {**(overrides or {}), **option_keys(engine, method, steps, None, None)}
+    keys = {**(overrides or {}), **option_keys(engine, method, steps, None, None, graph)}
     base = load(DEFAULT_SCENARIO if scenario is None else scenario, keys)
     if "engine" not in base.run.model_fields_set:
         base = load(base, {"run.engine": "batch"})

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 
+import networkx as nx
 import numpy as np
 import pytest
 from commands import MARL
@@ -64,6 +65,16 @@ def test_each_row_is_the_run_that_its_keys_and_seed_give(tmp_path):
         assert float(rows[-1][name]) == getattr(alone, name)
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert marl.read_sweep(tmp_path).rows == found.rows
+
+
+def test_a_sweep_takes_a_graph_as_a_run_does():
+    options = {"engine": "virtual", "steps": 60, "graph": nx.star_graph(2)}
+    (row,) = marl.sweep(
+        "unstable-chain", {"faults.loss": [0.3]}, seeds=1, workers=1, **options
+    ).rows
+    assert row["cost_after"] == marl.run("unstable-chain", loss=0.3, **options).cost_after
+    with pytest.raises(marl.InputError, match="disconnected"):
+        marl.sweep("unstable-chain", graph=nx.empty_graph(3))
 
 
 def test_a_wider_sweep_does_only_the_new_runs(tmp_path, runs_done):
