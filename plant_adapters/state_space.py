@@ -1,7 +1,7 @@
 """Plants from python-control and SciPy models."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from plant_adapters.lti import LtiAgent, lti_plant
 
 def from_state_space(
     system: Any,
-    agents: Sequence[LtiAgent],
+    agents: Sequence[LtiAgent | Mapping[str, Any]],
     *,
     dt_s: float | None = None,
     noise_cov: Any = 0.0,
@@ -37,14 +37,15 @@ def from_state_space(
             "system: D is not zero, so an agent's observation would depend on the input that it is"
             " about to choose; delay or filter those outputs"
         )
+    team = [LtiAgent(**agent) if isinstance(agent, Mapping) else agent for agent in agents]
     continuous, dt_s = _timing(system, dt_s)
     C = arrays.matrix("C", system.C)
     outputs, states = C.shape
     target = arrays.vector("target", target, outputs, "output")
     given = {"noise_cov": noise_cov, "offset": offset, "x0": x0, "dt_s": dt_s}
     if outputs == states and abs(C - sparse.eye_array(states)).max() == 0:
-        return lti_plant(system.A, system.B, agents, target=target, continuous=continuous, **given)
-    for a, agent in enumerate(agents):
+        return lti_plant(system.A, system.B, team, target=target, continuous=continuous, **given)
+    for a, agent in enumerate(team):
         for index in (*agent.observes, *(() if agent.cost_states is None else agent.cost_states)):
             if not 0 <= index < outputs:
                 raise ValueError(
@@ -57,7 +58,7 @@ def from_state_space(
     return lti_plant(
         sparse.hstack([sparse.csr_array((outputs + states, outputs)), lift @ stepped.A]),
         lift @ stepped.B,
-        agents,
+        team,
         noise_cov=noise @ noise.T,
         offset=lift @ stepped.offset,
         target=np.append(target, np.zeros(states)),

@@ -92,3 +92,15 @@ def test_a_model_that_cannot_be_used_is_refused_with_its_cause(system, options, 
 def test_a_nonlinear_plant_has_no_closed_loop_model():
     with pytest.raises(marl.InputError, match="only a linear plant"):
         to_scipy("four-thermostats", [])
+
+
+def test_agents_may_be_the_dicts_that_a_scenario_takes():
+    tables = [{"observes": [a], "controls": [a], "Q": 1.0, "R": 0.1} for a in range(2)]
+    ours, same = (to_scipy(from_state_space(STEPPED, team), GAINS) for team in (tables, AGENTS))
+    np.testing.assert_array_equal(ours.A, same.A)
+
+
+@pytest.mark.parametrize("system", [STEPPED, control.tf(1, [1, 1]), signal.lti([1], [1, 1])])
+def test_a_bare_model_is_pointed_to_from_state_space(system):
+    with pytest.raises(marl.InputError, match=r"has no agents; .*from_state_space"):
+        marl.run(system)

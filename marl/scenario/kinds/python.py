@@ -36,6 +36,11 @@ class Python(PlantKind):
 
     def build(self, context: Context) -> Simulator | LivePlant:
         plant = users_object("factory", self.factory, context.folder)
+        if hasattr(type(plant), "poles"):  # a model from python-control or SciPy
+            raise ValueError(
+                f"a {type(plant).__name__} has no agents; give it some with"
+                " marl.interop.from_state_space"
+            )
         if isinstance(plant, type) or (callable(plant) and not hasattr(plant, "zones")):
             try:
                 inspect.signature(plant).bind(**self.options)
