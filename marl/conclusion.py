@@ -19,7 +19,7 @@ def measured_result(scenario: Scenario, session: Session) -> Result:
     before, after = history.measured_ends()
     notes = list(session.notes)
     if latest.steps and not latest.valid_steps.any():
-        notes.append("No zone was free to learn at any step, so every policy is as it began.")
+        notes.append("Nothing was learned: every zone was in shadow mode or unavailable.")
     result = Result(
         status="finished" if session.finished else "interrupted",
         scenario=scenario.name,

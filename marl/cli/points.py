@@ -106,6 +106,7 @@ def _placed(listed: list["Listed"], places: list[str]) -> list["Listed"]:
     """The points, each with the address that `places` gives its device."""
     from dataclasses import replace
 
+    from marl.scenario.validation import suggestion
     from plant_adapters.bacnet.names import parse_address
 
     devices, addresses = {str(point.device) for point in listed}, {}
@@ -113,7 +114,12 @@ def _placed(listed: list["Listed"], places: list[str]) -> list["Listed"]:
         device, _, address = (part.strip() for part in place.rpartition("="))
         device = device or (next(iter(devices)) if len(devices) == 1 else "")
         if device not in devices:
-            raise InputError(f"--address {place}: write DEVICE=ADDRESS, with a device of the list")
+            advice = (
+                "the list numbers no devices, so give the address alone"
+                if devices == {"None"}
+                else f"write DEVICE=ADDRESS; {suggestion('', sorted(devices))}"
+            )
+            raise InputError(f"--address {place}: {advice}")
         addresses[device] = _parsed("--address", parse_address, address)
     return [replace(point, address=addresses.get(str(point.device))) for point in listed]
 

@@ -44,6 +44,7 @@ def test_commissioning_against_the_emulator_writes_nothing(tmp_path):
             emulator.terminate()
         assert emulator.stdout.read().endswith("and 0 writes.\n")
     assert emulator.returncode == 0 and shadow.steps == 3
+    assert "shadow mode" in shadow.summary()
 
     devices = json.loads(listed)
     assert [device["number"] for device in devices] == [1001, 1002, 1003, 1004]
@@ -69,6 +70,9 @@ def test_points_prints_json_and_never_overwrites_a_site_file(tmp_path):
     assert (item["name"], item["object"]) == ("Room T", "analog-input,3")
     assert item["units"] == "degrees-fahrenheit" and 'address = "1002:5"' in site.read_text()
     assert "exists already" in str(command("points", points, "--site", site)[1])
+    assert "choose from 5" in str(command("points", points, "--address", "6=127.0.0.1")[1])
+    points.write_text("object-name,object-type,object-instance\nRoom T,0,3\n")
+    assert "address alone" in str(command("points", points, "--address", "6=127.0.0.1")[1])
 
 
 @pytest.mark.parametrize(
