@@ -52,6 +52,8 @@ def folder_of(path: str | os.PathLike[str] | None) -> Path:
         return max(found, key=lambda file: file.stat().st_mtime_ns).parent
     if not os.path.exists(path):
         raise InputError(f"{path}: no such folder")
+    if Path(path).suffix == ".toml" and os.path.isfile(path):
+        raise InputError(f"{path}: name the folder of a run, such as {RUNS / Path(path).stem}")
     return Path(path) if os.path.isdir(path) else Path(path).parent
 
 

@@ -282,3 +282,9 @@ def test_the_command_takes_the_latest_run_and_explains_a_wrong_folder(tmp_path):
     wrong = command("runs")
     assert wrong.returncode == 2
     assert wrong.stderr.endswith("name one inside it: first\n")
+
+
+def test_a_scenario_file_is_not_taken_for_its_run(tmp_path):
+    (tmp_path / "office.toml").touch()
+    with pytest.raises(marl.InputError, match=r"name the folder of a run, such as runs.office"):
+        marl.make_report(tmp_path / "office.toml")
