@@ -48,9 +48,11 @@ def run(
     )
     with suppress(OSError):  # after a hang-up there is no terminal to tell
         print(result.summary(), flush=True)
+        folder = shlex.quote(str(result.out))
         if received is not None:
-            folder = shlex.quote(str(result.out))
             print(f"Go on with: marl run --resume --out {folder}", file=sys.stderr)
+        elif result.cost_basis == "measured" and result.cost_after and result.evaluation is None:
+            print(f"These costs follow disturbances and probing too. See: marl report {folder}")
     if received is not None:
         raise typer.Exit(128 + received)
 
