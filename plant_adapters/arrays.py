@@ -108,7 +108,7 @@ def limits(low_key: str, low: Any, high_key: str, high: Any, size: int, each: st
 
 
 def _is_sparse(value: Any) -> bool:
-    return sparse.issparse(value)
+    return bool(sparse.issparse(value))
 
 
 def _shape(array: Any) -> str:

@@ -179,7 +179,8 @@ def _out_of_reach(A: sparse.csr_array, B: sparse.csr_array) -> Bools:
     """Which states no input moves, even by way of others."""
     n, m = B.shape
     hops = csgraph.dijkstra(_influence(A, B), indices=n + np.arange(m), min_only=True)
-    return np.isinf(hops[:n])
+    unreached: Bools = np.isinf(hops[:n])
+    return unreached
 
 
 def _coupled_agents(
