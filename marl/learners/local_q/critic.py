@@ -14,13 +14,13 @@ from marl.learners.local_q.memory import TINY, Memory, corner, product, term
 from plant_adapters.interface import Bools, Floats, Ints
 
 _RIDGE = 1e-9  # settles the terms that no sample tells apart
-_NOISE_RATE = 0.067  # the least by which one fit moves the noise
+_NOISE_RATE = 0.06  # the least by which one fit moves the noise
 # The prior on the quadratic terms, in units of the cost of the observations' swings.
-_VALUE_WIDTH = 4.0  # per settling step
-_GAIN_WIDTH = 1.1
-_CURVATURE_MEAN = 0.13
+_VALUE_WIDTH = 2.5  # per settling step
+_GAIN_WIDTH = 2.0
+_CURVATURE_MEAN = 0.1
 _CURVATURE_WIDTH = 0.6
-_MISFIT_SHARE = 0.12  # what the observations do not explain counts as swings too, this much
+_MISFIT_SHARE = 0.1  # what the observations do not explain counts as swings too, this much
 # The test for a lasting disturbance that the agent does not observe.
 _USUAL_PERSISTENCE = 0.12
 _LONGEST_LAG = 4.0  # steps

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.core.kernel import kernel
-from marl.learners.local_q.memory import Memory, out_of_frame
+from marl.learners.local_q.memory import Memory, out_of_frame, usual_cost
 from marl.learners.local_q.prices import Prices, forget_prices
 from marl.learners.local_q.steering import Steering
 from plant_adapters.interface import Floats, Ints
@@ -19,8 +19,7 @@ class Guard(NamedTuple):
     """(n,) arrays."""
 
     settle_steps: int
-    usual_cost: Floats
-    swing: Floats  # how far the cost has lately risen above that; inf before the first lesson
+    swing: Floats  # how far the cost has lately risen above its mean; inf before the first lesson
     alarm_steps: Ints  # left, in which nothing is probed or learned
     strikes: Floats  # recent alarms
     retreats: Ints  # all alarms
@@ -29,24 +28,23 @@ class Guard(NamedTuple):
 def new_guard(n: int, settle_steps: int) -> Guard:
     """A guard with no alarm behind it."""
     steps, retreats = np.zeros(n, np.int64), np.zeros(n, np.int64)
-    return Guard(settle_steps, np.zeros(n), np.full(n, np.inf), steps, np.zeros(n), retreats)
+    return Guard(settle_steps, np.full(n, np.inf), steps, np.zeros(n), retreats)
 
 
 @kernel
 def note_lesson(guard: Guard, memory: Memory, a: int) -> None:
     """Remember how high a lesson's costs went, and let old highs and alarms fade."""
-    guard.usual_cost[a] = memory.paid[a, 0] / memory.same[a, 0, 0]
     swing = _SWING_FADE * guard.swing[a] if guard.swing[a] < np.inf else 0.0
     for t in range(memory.lesson_steps[a]):
-        swing = max(swing, abs(memory.costs[a, t] - guard.usual_cost[a]))
+        swing = max(swing, abs(memory.costs[a, t] - usual_cost(memory, a)))
     guard.swing[a] = swing
     guard.strikes[a] *= _STRIKE_FADE
 
 
 @kernel
-def is_alarming(guard: Guard, a: int, cost: float) -> bool:
+def is_alarming(guard: Guard, memory: Memory, a: int, cost: float) -> bool:
     """Whether `cost` starts an alarm, or comes during one."""
-    return bool(guard.alarm_steps[a] > 0 or cost - guard.usual_cost[a] > _ALARM * guard.swing[a])
+    return bool(guard.alarm_steps[a] > 0 or cost - usual_cost(memory, a) > _ALARM * guard.swing[a])
 
 
 @kernel
@@ -59,7 +57,7 @@ def respond(
     further alarm takes the feedback halfway back to the initial one. If the cost only stays high,
     the plant has changed, and what was learned about the old one goes.
     """
-    rise, left = cost - guard.usual_cost[a], guard.alarm_steps[a]
+    rise, left = cost - usual_cost(memory, a), guard.alarm_steps[a]
     if rise > _ALARM * guard.swing[a] and memory.lesson_steps[a] - left >= guard.settle_steps:
         _retreat(steering, memory, a, guard.strikes[a] > 0.5)
         forget_prices(prices, a, 1 + memory.n_signals[a])

@@ -16,12 +16,12 @@ from plant_adapters.interface import Bools, Floats, Ints
 
 TINY = 1e-100  # keeps a quotient finite when a cost is exactly zero
 SETTLED_AGE = 6  # lessons near one policy, after which it is no longer on its way
-_LESSON_SETTLINGS = 3.2  # the length of a lesson, unless the terms need more samples
+_LESSON_SETTLINGS = 2.7  # the length of a lesson, unless the terms need more samples
 _SAMPLES_PER_TERM = 4.0
-_FORGETTING = 1.4  # the sums hold about the last 1 / (1 + this) of the lessons
-_FAR = 2.0  # mean e² beyond which old samples say little about today's policy
-_BLIND_FORGETTING = 1.2  # both without trust, when only a long memory averages the weather out
-_BLIND_FAR = 11.0
+_FORGETTING = 1.3  # the sums hold about the last 1 / (1 + this) of the lessons
+_FAR = 2.2  # mean e² beyond which old samples say little about today's policy
+_BLIND_FORGETTING = 1.5  # both without trust, when only a long memory averages the weather out
+_BLIND_FAR = 9.0
 _TRAVEL = 20.0  # lessons that the first approach may take
 _LEAST_AGE = 0.6  # per lesson after that
 _UNREST_FADE = 0.995  # per lesson
@@ -80,6 +80,12 @@ def new_memory(p: Ints, m: Ints, n_signals: Ints, centred: Bools, settle_steps: 
 def term(i: int, j: int) -> int:
     """The place in ψ of the product of entries i ≤ j. There are `term(0, d)` of them."""
     return j * (j + 1) // 2 + i
+
+
+@kernel
+def usual_cost(memory: Memory, a: int) -> float:
+    """The mean of the costs that agent a remembers."""
+    return float(memory.paid[a, 0] / (memory.same[a, 0, 0] + TINY))
 
 
 @kernel

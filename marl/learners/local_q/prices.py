@@ -21,27 +21,27 @@ from plant_adapters.interface import Floats, Ints
 RESIDUAL, MARK, WEIGHT = range(3)
 WIDTH = 3
 
-_PACE = 8.1  # an episode lasts √(tick · settle_steps) / this
+_PACE = 8.0  # an episode lasts √(tick · settle_steps) / this
 _LONGEST_EPISODE = 16.0  # settling times
-_FIRST_ROUNDS = 2.6  # of consensus, before an agent reads it
-_ROUNDS_PER_EPISODE = 2.0  # and how many more with each episode
+_FIRST_ROUNDS = 2.0  # of consensus, before an agent reads it
+_ROUNDS_PER_EPISODE = 0.8  # and how many more with each episode
 _LEAST_WEIGHT = 1e-4  # links to a silent peer drain the weight; an agent reads before it is gone
-_BIAS_PROBE = 0.89  # in units of σ
+_BIAS_PROBE = 1.0  # in units of σ
 _GAIN_PROBE = 0.4
-_LEVEL_RATE = 0.19
-_VARIANCE_RATE = 0.21
+_LEVEL_RATE = 0.25
+_VARIANCE_RATE = 0.12
 _OUTLIER = 3.0  # standard deviations
 # The Kalman filter.
-_BIAS_PRIOR = 0.72  # the variance of a price, over its plausible size squared
-_FEEDBACK_PRIOR = 0.013
-_NOISE_PRIOR = 0.0003  # and this much of the residual's variance, whatever seems plausible
-_MOST_GAIN = 0.26
-_LEARNED = 3.1  # share of the doubt that the filter's own arithmetic would remove
-_DRIFT = 0.028  # doubt that returns per episode
-_DRIFT_AGE = 120.0  # lessons, at which that has halved
-_TREND_RATE = 0.04  # per episode
-_CLEAR_TREND = 2.2  # standard errors
-_DOUBT_RISE = 0.3  # per episode of a clear trend
+_BIAS_PRIOR = 0.5  # the variance of a price, over its plausible size squared
+_FEEDBACK_PRIOR = 0.015
+_NOISE_PRIOR = 0.0004  # and this much of the residual's variance, whatever seems plausible
+_MOST_GAIN = 0.25
+_LEARNED = 3.0  # times the doubt that `own_share` would remove, as it errs low
+_DRIFT = 0.03  # doubt that returns per episode
+_DRIFT_AGE = 60.0  # lessons, at which that has halved
+_TREND_RATE = 0.03  # per episode
+_CLEAR_TREND = 3.0  # standard errors
+_DOUBT_RISE = 0.2  # per episode of a clear trend
 _MOST_DOUBT = 1e4
 
 

@@ -15,38 +15,38 @@ from marl.learners.local_q.memory import (
     out_of_frame,
     product,
     term,
+    usual_cost,
 )
 from marl.learners.local_q.prices import Prices
 from plant_adapters.interface import Floats
 
-_AVERAGING = 2.6  # the recommended policy averages about the last 1 / this of the lessons
-_BLIND_AVERAGING = 2.1
-_CAUTION = 0.78  # standard errors added to the curvature
+_AVERAGING = 5.0  # the recommended policy averages about the last 1 / this of the lessons
+_BLIND_AVERAGING = 2.5
+_CAUTION = 0.5  # standard errors added to the curvature
 _SHARED_CURVATURE = 0.3  # of the neighbourhood's residual, for an input that costs its owner nil
 _MOST_COUPLING = 0.9  # between two inputs, as a correlation
 # The bias: a share of the Newton step, within a radius. Both shrink when the step turns back.
-_PATIENCE = 6.0  # lessons of unrest
+_PATIENCE = 5.0  # lessons of unrest
 _BIAS_RATE = 0.45
 _RATE_GROWTH = 1.3
-_RADIUS_GROWTH = 1.9
-_SHRINKING = 0.79
-_LEAST_RADIUS = 0.25  # probes
-_MOST_RADIUS = 4.1  # input scales
+_RADIUS_GROWTH = 1.7
+_SHRINKING = 0.8
+_LEAST_RADIUS = 0.2  # probes
+_MOST_RADIUS = 4.5  # input scales
 # The gains: a share of the Newton step, that changes the input by a fraction of a probe.
 _GAIN_RATE = 0.15
 _GAIN_STEP = 0.2
-_SIGNAL_STEP = 1.1  # times that, for a gain on a measured signal
-_FEEDBACK_STEP = 0.1  # the feedback's own size counts as this many probes
-_FEEDBACK_REACH = 0.77  # per share of the cost that swings make
-_FEEDBACK_PULL = 0.24
+_FEEDBACK_STEP = 0.07  # the feedback's own size counts as this many probes
+_FEEDBACK_PULL = 0.1
 # The probe costs this many standard errors of the mean cost, within limits in input scales.
 _PROBE_COST = 10.0
-_BLIND_PROBE_COST = 3.7
+_BLIND_PROBE_COST = 5.0
+_PROBE_SHARE = 0.25  # of the mean cost itself, at most
 _LEAST_PROBE = 0.03
 _MOST_PROBE = 2.0
-_PROBE_FALL = 0.62  # per lesson
-_PROBE_RISE = 1.7
-_CURVED_PRICE = 0.05  # a price that would move the input by this many half probes is plausible
+_PROBE_FALL = 0.55  # per lesson
+_PROBE_RISE = 1.6
+_CURVED_PRICE = 0.3  # a price that would move the input by this many half probes is plausible
 
 
 class Steering(NamedTuple):
@@ -108,7 +108,9 @@ def improve(
             steering.average[a, i, j] += blend * (
                 steering.policy[a, i, j] - steering.average[a, i, j]
             )
-        steering.sigma[a, i] = _probe_size(steering, memory, critic, a, i)
+        steering.sigma[a, i] = _probe_size(
+            steering, memory, critic, a, i, prices.shared_variance[a]
+        )
 
 
 @kernel
@@ -147,15 +149,19 @@ def _curvature(critic: Critic, a: int, e: int) -> float:
 
 
 @kernel
-def _probe_size(steering: Steering, memory: Memory, critic: Critic, a: int, i: int) -> float:
+def _probe_size(
+    steering: Steering, memory: Memory, critic: Critic, a: int, i: int, shared: float
+) -> float:
     """The next σ. A probe may cost a few standard errors of the mean cost, so it fades.
 
     It exceeds the input scale only once the policy has settled and that cost is well measured.
     """
     age, scale, sigma = memory.age[a], steering.input_scale[a], steering.sigma[a, i]
     curvature = _curvature(critic, a, 1 + memory.n_observations[a] + i)
-    error = math.sqrt(critic.noise[a] / (age * memory.lesson_steps[a]))
+    error = math.sqrt(max(critic.noise[a], shared) / (age * memory.lesson_steps[a]))
     allowed = by_trust(critic.trust[a], _PROBE_COST, _BLIND_PROBE_COST) * error
+    if usual_cost(memory, a) > 0:
+        allowed = min(allowed, _PROBE_SHARE * usual_cost(memory, a))
     sigma *= min(max(math.sqrt(allowed / curvature), _PROBE_FALL), _PROBE_RISE)
     most = _MOST_PROBE if age >= SETTLED_AGE else 1.0
     return float(min(max(sigma, _LEAST_PROBE * scale), most * scale))
@@ -174,9 +180,9 @@ def _set_reach(reach: Floats, memory: Memory, a: int, stage: Floats, strikes: fl
         swings = 0.0
         for k in range(first, count):
             swings += abs(stage[term(k, k)])
-        share = min(1.0, swings * memory.same[a, 0, 0] / (abs(memory.paid[a, 0]) + TINY))
+        share = min(1.0, swings / (abs(usual_cost(memory, a)) + TINY))
     for k in range(1, count):
-        reach[k] = min(1.0, _FEEDBACK_REACH * share) / (1 + strikes) if k >= first else 1.0
+        reach[k] = share / (1 + strikes) if k >= first else 1.0
         if not memory.moves[a, k] or (memory.centred[a] and memory.age[a] <= 2):
             reach[k] = 0.0
     return share
@@ -202,8 +208,7 @@ def _gain_step(
         length += step[k] * step[k]
     limit = _GAIN_STEP * max(steering.sigma[a, i], _FEEDBACK_STEP * math.sqrt(feedback))
     for k in range(1, len(step)):
-        allowed = limit * reach[k] * (_SIGNAL_STEP if k < first else 1.0)
-        step[k] *= min(1.0, allowed / (math.sqrt(length) + TINY))
+        step[k] *= min(1.0, limit * reach[k] / (math.sqrt(length) + TINY))
 
 
 @kernel

@@ -25,10 +25,9 @@ from marl.learners.local_q.steering import improve
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
 _PROBE, _DITHER = purpose("local-q probe"), purpose("local-q dither")
-_DITHER_SIZE = 0.45  # standard deviation, in units of σ
-_BLIND_DITHER = 0.36  # without trust, when Q cannot see its after-effects
-_DITHERS_PER_SETTLING = 1.9
-_RAMP = 1.3  # an episode's steps gain their full weight over its first 1 / this
+_DITHER_SIZE = 0.5  # standard deviation, in units of σ
+_BLIND_DITHER = 0.3  # without trust, when Q cannot see its after-effects
+_DITHERS_PER_SETTLING = 2.5
 _LARGEST_READING = 1e30  # fourth powers of these stay finite
 
 
@@ -78,7 +77,8 @@ def advance(
     """Mix the last episode's residuals, and learn from this step."""
     memory, critic, steering, prices, guard = state[:5]
     mix(block, prices.mass, prices.sent, prices.seen, mail, arrived)
-    weight = min(1.0, _RAMP * (episode_clock(critic.settle_steps, tick + 1) - prices.episode[0]))
+    # The later a step comes in its episode, the more of the probe's effect it shows.
+    weight = min(1.0, episode_clock(critic.settle_steps, tick + 1) - prices.episode[0])
     for a in range(len(state.probing)):
         state.silence[a] += block.link_start[a] < block.link_start[a + 1]
         for e in range(block.link_start[a], block.link_start[a + 1]):
@@ -90,7 +90,7 @@ def advance(
             z[1 + p + i] = readings.applied[a, i]
             usable = usable and abs(z[1 + p + i]) < _LARGEST_READING
         usable = usable and readings.valid[a] and abs(cost) < _LARGEST_READING
-        if usable and is_alarming(guard, a, cost):
+        if usable and is_alarming(guard, memory, a, cost):
             respond(guard, steering, memory, prices, a, cost)
             usable = False
         if not (usable and state.probing[a]):
