@@ -139,3 +139,9 @@ def test_an_agent_with_too_many_signals_is_refused():
     agent = {"observes": list(range(40)), "controls": [0], "Q": 1, "R": 1}
     with pytest.raises(marl.InputError, match="more than 40 observations and inputs"):
         run(lti({"A": 0.5 * np.eye(40), "B": np.ones((40, 1))}, [agent]), 10)
+
+
+def test_a_team_that_would_not_fit_in_memory_is_refused():
+    huge = {"plant.grid": [150, 150], "learner.settle_steps": 10_000}
+    with pytest.raises(marl.InputError, match=r"settle_steps.* need 39 GB"):
+        run("grid-1024", 10, overrides=huge)

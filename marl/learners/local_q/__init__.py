@@ -13,12 +13,14 @@ from pydantic import Field
 
 from marl.core.learner import Learner, Method
 from marl.core.team import Team
+from marl.learners.local_q.memory import memory_bytes
 from marl.learners.local_q.prices import WIDTH
 from marl.learners.local_q.state import State, initial_state
 from marl.learners.local_q.tick import act, advance, emit
 from plant_adapters.interface import Floats
 
 MAX_SIGNALS = 40  # observations and inputs of one agent; its critic has their square in terms
+MAX_BYTES = 8e9  # of all agents' memories
 _DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given
 
 
@@ -45,6 +47,14 @@ class LocalQ(Method):
                     'split it into several agents, or use method = "zodpo"'
                 )
         settle_steps = self.settle_steps or max(zone.settle_steps for zone in team.zones)
+        signals = max(len(zone.observations) + len(zone.inputs) for zone in team.zones)
+        needed = len(team.zones) * memory_bytes(signals, settle_steps)
+        if needed > MAX_BYTES:
+            raise ValueError(
+                f"settle_steps: at {settle_steps}, {len(team.zones):,} agents with up to {signals} "
+                f"observations and inputs need {needed / 1e9:.0f} GB, and the limit is "
+                f"{MAX_BYTES / 1e9:.0f}; take longer plant steps, or fewer agents"
+            )
         return Learner(
             width=WIDTH,
             init=partial(initial_state, team, self.input_scale, settle_steps),
@@ -54,7 +64,7 @@ class LocalQ(Method):
             policy=_recommended,
             counters=lambda state: {
                 "updates": state.critic.fits,
-                "skipped": state.prices.skipped,
+                "skipped": state.idle // state.memory.lesson_steps + state.prices.unheard,
                 "retreats": state.guard.retreats,
             },
             default_steps=_DEFAULT_SETTLINGS * max(settle_steps, 4),

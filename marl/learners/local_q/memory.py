@@ -50,11 +50,23 @@ class Memory(NamedTuple):
     paid: Floats  # (n, F) Σ ψ c
 
 
+def _terms_and_steps(sizes: Ints, settle_steps: int) -> tuple[Ints, Ints]:
+    """F and the length of a lesson, for samples of these sizes."""
+    terms = sizes * (sizes + 1) // 2
+    steps = np.maximum(_LESSON_SETTLINGS * settle_steps, _SAMPLES_PER_TERM * terms)
+    return terms, steps.astype(np.int64)
+
+
+def memory_bytes(signals: int, settle_steps: int) -> int:
+    """About how much an agent with this many observations and inputs holds."""
+    terms, steps = _terms_and_steps(np.array(1 + signals), settle_steps)
+    return int(16 * (terms * terms + steps * (2 + signals)))
+
+
 def new_memory(p: Ints, m: Ints, n_signals: Ints, centred: Bools, settle_steps: int) -> Memory:
     """An empty memory for agents with these (n,) sizes."""
     n, sizes = len(p), 1 + p + m
-    d, terms = sizes.max(), sizes * (sizes + 1) // 2
-    steps = np.maximum(_LESSON_SETTLINGS * settle_steps, _SAMPLES_PER_TERM * terms).astype(np.int64)
+    d, (terms, steps) = sizes.max(), _terms_and_steps(sizes, settle_steps)
     return Memory(
         n_observations=p,
         n_inputs=m,

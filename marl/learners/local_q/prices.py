@@ -62,7 +62,7 @@ class Prices(NamedTuple):
     own_share: Floats  # (n,) about 1 / the agents that consensus averages
     offers: Ints  # (n,) episodes that gave a residual
     rounds_left: Ints  # (n,) before consensus is read; 0 if nothing waits
-    skipped: Ints  # (n,) episodes that taught nothing
+    unheard: Ints  # (n,) episodes whose consensus reached no neighbour
     mass: Floats  # (n, WIDTH)
     sent: Floats  # (n, WIDTH)
     seen: Floats  # (E, WIDTH)
@@ -86,7 +86,7 @@ def new_prices(policy: Floats, links: int) -> Prices:
         own_share=np.ones(n),
         offers=np.zeros(n, np.int64),
         rounds_left=np.zeros(n, np.int64),
-        skipped=np.zeros(n, np.int64),
+        unheard=np.zeros(n, np.int64),
         mass=np.zeros((n, WIDTH)),
         sent=np.zeros((n, WIDTH)),
         seen=np.zeros((links, WIDTH)),

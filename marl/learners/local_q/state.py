@@ -23,6 +23,7 @@ class State(NamedTuple):
     guard: Guard
     order: Ints  # (n, p) where each y is among the plant's observations
     silence: Ints  # (n,) ticks since a neighbour was last heard
+    idle: Ints  # (n,) ticks on which the zone was not valid, or the agent cut off
     probing: Bools  # (n,) at this tick
     framed: Floats  # (n, 2, d) this tick's sample and its outcome, in the frame
 
@@ -51,6 +52,7 @@ def initial_state(team: Team, input_scale: float | None, settle_steps: int, bloc
         new_guard(n, settle_steps),
         order,
         silence=np.zeros(n, np.int64),
+        idle=np.zeros(n, np.int64),
         probing=np.zeros(n, np.bool_),
         framed=np.zeros((n, 2, memory.frame.shape[1])),
     )

@@ -45,6 +45,7 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
         usable = _read(readings.observation[a], state.order[a], count, z) and readings.valid[a]
         connected = state.silence[a] < memory.lesson_steps[a]
         probing = state.probing[a] = usable and connected and state.guard.alarm_steps[a] == 0
+        state.idle[a] += not (usable and connected)
         policy, framed = (steering.policy if probing else steering.average)[a], state.framed[a, 0]
         if probing:
             into_frame(memory.frame[a], z, count, framed)
@@ -110,7 +111,7 @@ def advance(
             if state.silence[a] <= tick - prices.episode[1]:
                 update_price(prices, a, p, m, memory.n_signals[a], steering.sigma[a], memory.age[a])
             else:
-                prices.skipped[a] += 1
+                prices.unheard[a] += 1
 
         memory.costs[a, row] = cost
         memory.filled[a] = (row + 1) % memory.lesson_steps[a]
@@ -135,12 +136,11 @@ def _begin_episode(block: Block, state: State, episode: int, tick: int) -> None:
             for e in range(block.link_start[a], block.link_start[a + 1]):
                 prices.seen[e, k] = 0.0
         prices.mass[a, RESIDUAL], prices.mass[a, WEIGHT], prices.rounds_left[a] = 0.0, 1.0, 0
-        if not (follows and prices.residual[a, 1] > 0):
-            prices.skipped[a] += prices.residual[a, 1] != 0
-        elif state.memory.age[a] >= SETTLED_AGE:
-            offer(prices, a, steps, state.critic.noise[a])
-        else:
-            prices.offers[a], prices.level[a] = 0, 0.0
+        if follows and prices.residual[a, 1] > 0:
+            if state.memory.age[a] >= SETTLED_AGE:
+                offer(prices, a, steps, state.critic.noise[a])
+            else:
+                prices.offers[a], prices.level[a] = 0, 0.0
         prices.residual[a, 0] = prices.residual[a, 1] = 0.0
         key = stream(block.seed, _PROBE, block.ids[a], episode)
         draw_probe(prices, a, block.n_observations[a], block.n_inputs[a], key, sigma[a], reach[a])
