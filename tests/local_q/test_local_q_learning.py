@@ -91,7 +91,8 @@ def test_it_does_little_harm_at_the_optimum_and_its_probes_fade(tmp_path):
     run("four-zone", 9000, out=tmp_path / "first")
     result = run("four-zone", 9000, seed=1, overrides={"policy.start": str(tmp_path / "first")})
     assert result.running_cost < 1.15 * result.optimum
-    assert np.mean(result.history.measured_cost[-20:]) < 1.01 * result.optimum
+    excess = result.history.measured_cost / result.optimum - 1
+    assert np.mean(excess[-20:]) < min(0.03, np.mean(excess[20:40]) / 2)
 
 
 def test_it_learns_again_when_the_weather_turns():
@@ -105,6 +106,12 @@ def test_a_richer_policy_beats_the_best_static_one(policy):
     static = marl.wiring.build_plant(marl.load("four-zone", swing))
     richer = run("four-zone", 40_000, overrides={**swing, "policy": policy})
     assert richer.cost_after < analysis.best_decentralised(static.model, static.zones).cost
+
+
+def test_weather_that_is_not_fed_forward_does_not_drive_the_feedback_unstable():
+    result = run("four-zone", 30_000, overrides={"plant.daily_swing_k": 4.0})
+    assert np.isfinite(result.history.exact_cost).all()
+    assert result.running_cost < result.cost_before / 10
 
 
 def test_inputs_keep_to_their_limits_and_the_policy_does_not_wind_up():

@@ -38,6 +38,7 @@ _GAIN_RATE = 0.15
 _GAIN_STEP = 0.2
 _FEEDBACK_STEP = 0.07  # the feedback's own size counts as this many probes
 _FEEDBACK_PULL = 0.1
+_PULL_AGE = 300.0  # lessons at which that has halved
 # The probe costs this many standard errors of the mean cost, within limits in input scales.
 _PROBE_COST = 10.0
 _BLIND_PROBE_COST = 5.0
@@ -195,6 +196,7 @@ def _gain_step(
     """Turn the Newton step of the gains, `step[1:]`, into the one to take."""
     first, reach = 1 + memory.n_signals[a], steering.reach[a]
     pull = _FEEDBACK_PULL * (1 - share) / (share + TINY)  # to the initial gain, if little is won
+    pull /= 1 + memory.age[a] / _PULL_AGE
     length, feedback = 0.0, 0.0
     for k in range(1, len(step)):
         # Where φ is not centred, the gains have to do the work of a bias as well.

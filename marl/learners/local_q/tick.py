@@ -121,7 +121,7 @@ def advance(
             )
             refit(critic, memory, a, psi, psi_later, keep)
             improve(steering, memory, critic, prices, a, guard.strikes[a])
-            note_lesson(guard, memory, a)
+            note_lesson(guard, steering, memory, a)
 
 
 @kernel
