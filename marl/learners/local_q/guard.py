@@ -121,7 +121,7 @@ def _retreat(steering: Steering, memory: Memory, a: int, again: bool) -> None:
 def _ease_feedback(
     steering: Steering, memory: Memory, a: int, policy: Floats, share: float
 ) -> None:
-    """Take the feedback of `policy` this `share` back to the initial one, at the same usual input."""
+    """Take `policy` this `share` back to the initial feedback, at the same usual input."""
     count = 1 + memory.n_observations[a]
     undo = out_of_frame(memory.frame[a], count)
     for i in range(memory.n_inputs[a]):

@@ -38,6 +38,7 @@ _GAIN_RATE = 0.15
 _GAIN_STEP = 0.2
 _FEEDBACK_STEP = 0.07  # the feedback's own size counts as this many probes
 _FEEDBACK_PULL = 0.1
+_PRESSED = 0.1  # probes from a limit
 _PULL_AGE = 300.0  # lessons at which that has halved
 # The probe costs this many standard errors of the mean cost, within limits in input scales.
 _PROBE_COST = 10.0
@@ -100,7 +101,12 @@ def improve(
     # Agents that keep chasing one another slow down, so that their prices can catch up.
     calm = min(1.0, _PATIENCE / (memory.unrest[a] + TINY)) ** 2
     for i, step in enumerate(steps):
-        _gain_step(steering, memory, a, i, undo, share, step)
+        # With the usual input pressed against a limit, feedback could only pull it away.
+        pressed = _coefficient(steering.policy[a, i], undo, 0) + math.copysign(
+            _PRESSED * steering.sigma[a, i], step[0]
+        )
+        free = not memory.centred[a] or steering.low[a, i] < pressed < steering.high[a, i]
+        _gain_step(steering, memory, a, i, undo, share if free else 0.0, step)
         step[0] = _bias_step(steering, a, i, undo, calm * step[0]) if memory.centred[a] else 0.0
         blend = min(1.0, by_trust(critic.trust[a], _AVERAGING, _BLIND_AVERAGING) / memory.age[a])
         for j in range(count):
@@ -110,7 +116,7 @@ def improve(
                 steering.policy[a, i, j] - steering.average[a, i, j]
             )
         steering.sigma[a, i] = _probe_size(
-            steering, memory, critic, a, i, prices.shared_variance[a]
+            steering, memory, critic, a, i, prices.shared_variance[a], free
         )
 
 
@@ -151,19 +157,21 @@ def _curvature(critic: Critic, a: int, e: int) -> float:
 
 @kernel
 def _probe_size(
-    steering: Steering, memory: Memory, critic: Critic, a: int, i: int, shared: float
+    steering: Steering, memory: Memory, critic: Critic, a: int, i: int, shared: float, free: bool
 ) -> float:
     """The next σ. A probe may cost a few standard errors of the mean cost, so it fades.
 
     It exceeds the input scale only once the policy has settled and that cost is well measured.
     """
     age, scale, sigma = memory.age[a], steering.input_scale[a], steering.sigma[a, i]
-    curvature = _curvature(critic, a, 1 + memory.n_observations[a] + i)
+    e = 1 + memory.n_observations[a] + i
+    # Against a limit a probe goes one way only, and then pays for the slope as well.
+    cost = _curvature(critic, a, e) + (0.0 if free else abs(critic.q[a, term(0, e)]) / 2)
     error = math.sqrt(max(critic.noise[a], shared) / (age * memory.lesson_steps[a]))
     allowed = by_trust(critic.trust[a], _PROBE_COST, _BLIND_PROBE_COST) * error
     if usual_cost(memory, a) > 0:
         allowed = min(allowed, _PROBE_SHARE * usual_cost(memory, a))
-    sigma *= min(max(math.sqrt(allowed / curvature), _PROBE_FALL), _PROBE_RISE)
+    sigma *= min(max(math.sqrt(allowed / cost), _PROBE_FALL), _PROBE_RISE)
     most = _MOST_PROBE if age >= SETTLED_AGE else 1.0
     return float(min(max(sigma, _LEAST_PROBE * scale), most * scale))
 
