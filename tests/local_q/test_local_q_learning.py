@@ -58,6 +58,10 @@ def test_prices_take_it_past_what_selfish_agents_reach():
     assert median_gap("twenty-zone-effort", 2250, loss=0.3) < 0.05
 
 
+def test_it_stays_at_the_optimum_long_after_reaching_it():
+    assert run("twenty-zone-effort", 80_000).gap < 0.01
+
+
 def test_one_agent_finds_the_matrix_gain_of_the_riccati_equation():
     A = np.array([[0.9, 0.3, 0.0], [-0.3, 0.8, 0.1], [0.0, 0.2, 0.7]])
     B = np.array([[0.0, 0.3], [1.0, 0.0], [0.2, 1.0]])

@@ -22,7 +22,7 @@ _FORGETTING = 1.3  # the sums hold about the last 1 / (1 + this) of the lessons
 _FAR = 2.2  # mean e² beyond which old samples say little about today's policy
 _BLIND_FORGETTING = 1.5  # both without trust, when only a long memory averages the weather out
 _BLIND_FAR = 9.0
-_MOST_LOSS = 20.0  # lessons of age at once: an empty memory would make the policy stray further
+_MOST_LOSS = 20.0  # lessons of age at once, under a linear policy
 _TRAVEL = 20.0  # lessons that the first approach may take
 _LEAST_AGE = 0.6  # per lesson after that
 _UNREST_FADE = 0.995  # per lesson
@@ -185,7 +185,10 @@ def _fade(memory: Memory, a: int, lift: Floats, trust: float) -> float:
         for f in range(len(lift)):
             distance += lift[term(e, e), f] * same[0, f] / (m * same[0, 0] + TINY)
     near = min(1.0, by_trust(trust, _FAR, _BLIND_FAR) / (abs(distance) + TINY)) ** 2
-    near = max(near, 1 - _MOST_LOSS / (memory.age[a] + 1))
+    # An emptied memory lets a settled gain stray. A bias needs the forgetting, though: it would
+    # oscillate on a slope that lags far behind it.
+    if not memory.centred[a]:
+        near = max(near, 1 - _MOST_LOSS / (memory.age[a] + 1))
     # A policy that never settles is chasing something, and does better to average it out.
     age = max(memory.age[a] * near, _LEAST_AGE * (memory.lessons[a] - _TRAVEL))
     memory.age[a] = age + 1
