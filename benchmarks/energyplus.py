@@ -16,7 +16,7 @@ import numpy as np
 
 import marl
 from marl.cli.run import assignment
-from marl.rollout import rollout
+from marl.experiments.rollout import rollout
 from marl.scenario.start import with_policy
 from marl.wiring import build_held_out
 

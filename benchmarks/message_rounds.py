@@ -24,13 +24,13 @@ import zmq.asyncio
 
 from marl.core.learner import Learner
 from marl.core.team import Team
-from marl.job import Job
 from marl.runtime.actor import act
 from marl.runtime.agent import Agent, Turn
 from marl.runtime.inbox import Inbox
 from marl.runtime.transport import Hub, Keys, Links, Peer
 from marl.sim.actors import ActorsEngine
 from marl.sim.faults import Faults
+from marl.sim.job import Job
 from plant_adapters.interface import Readings, ZoneSpec
 
 WIDTH = 4

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from marl import RunError, analysis, load
-from marl.result import agent_policies
+from marl.experiments.result import agent_policies
 from marl.sim.batch import BatchEngine
 from marl.wiring import build_job, build_plant
 

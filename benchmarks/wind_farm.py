@@ -21,7 +21,7 @@ from scipy.optimize import minimize
 from marl.scenario import load
 from marl.sim.batch import BatchEngine
 from marl.wiring import build_job
-from plant_adapters.wind_farm import WindFarm
+from plant_adapters.examples.wind_farm import WindFarm
 
 STEPS = 2_000
 CHECKS = np.unique(2 * np.geomspace(5, STEPS / 2, 120).round().astype(int))

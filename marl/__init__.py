@@ -9,28 +9,28 @@ from typing import TYPE_CHECKING, Any
 from marl.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from marl.evaluation import Evaluation, evaluate
-    from marl.record import read_record
+    from marl.experiments.evaluation import Evaluation, evaluate
+    from marl.experiments.record import read_record
+    from marl.experiments.result import Result
+    from marl.experiments.runner import run
+    from marl.experiments.sweep import sweep
+    from marl.experiments.sweep_result import Sweep, read_sweep
     from marl.report.making import make_report
-    from marl.result import Result
-    from marl.runner import run
     from marl.scenario import Scenario, builtin_names, load
-    from marl.sim.sweep import sweep
-    from marl.sim.sweep_result import Sweep, read_sweep
 
 _HOMES = {
-    "Evaluation": "marl.evaluation",
-    "Result": "marl.result",
+    "Evaluation": "marl.experiments.evaluation",
+    "Result": "marl.experiments.result",
     "Scenario": "marl.scenario",
-    "Sweep": "marl.sim.sweep_result",
+    "Sweep": "marl.experiments.sweep_result",
     "builtin_names": "marl.scenario",
-    "evaluate": "marl.evaluation",
+    "evaluate": "marl.experiments.evaluation",
     "load": "marl.scenario",
     "make_report": "marl.report.making",
-    "read_record": "marl.record",
-    "read_sweep": "marl.sim.sweep_result",
-    "run": "marl.runner",
-    "sweep": "marl.sim.sweep",
+    "read_record": "marl.experiments.record",
+    "read_sweep": "marl.experiments.sweep_result",
+    "run": "marl.experiments.runner",
+    "sweep": "marl.experiments.sweep",
 }
 
 __all__ = [

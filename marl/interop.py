@@ -11,14 +11,14 @@ from marl.analysis.problem import problem_of
 from marl.errors import InputError
 from marl.scenario import Source, load
 from marl.wiring import build_plant
-from plant_adapters.from_pettingzoo import EnvironmentPlant
 from plant_adapters.interface import Floats, Simulator
-from plant_adapters.linear import LinearPlant
-from plant_adapters.lti import LtiAgent
-from plant_adapters.state_space import from_state_space
+from plant_adapters.interop.from_pettingzoo import EnvironmentPlant
+from plant_adapters.interop.state_space import from_state_space
+from plant_adapters.linear.lti import LtiAgent
+from plant_adapters.linear.plant import LinearPlant
 
 if TYPE_CHECKING:
-    from plant_adapters.to_pettingzoo import PlantEnv
+    from plant_adapters.interop.to_pettingzoo import PlantEnv
 
 __all__ = [
     "EnvironmentPlant",
@@ -69,7 +69,7 @@ def parallel_env(
 
     An episode lasts `max_cycles` steps: by default the plant's own length of a run, or else 1,000.
     """
-    from plant_adapters.to_pettingzoo import PlantEnv
+    from plant_adapters.interop.to_pettingzoo import PlantEnv
 
     loaded = load(scenario, overrides)
     plant = build_plant(loaded)

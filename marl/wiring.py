@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marl.core.team import Team
-from marl.job import ENGINES, Engine, Job
 from marl.scenario import Scenario
 from marl.scenario.kinds import Context
 from marl.scenario.start import read_result, with_policy
 from marl.scenario.validation import spelled, suggestion
+from marl.sim.job import ENGINES, Engine, Job
 from marl.sim.schedule import Schedule
-from plant_adapters.integral import IntegralLivePlant, IntegralSimulator
 from plant_adapters.interface import LivePlant, Plant, Resettable, Simulator, ZoneSpec
+from plant_adapters.linear.integral import IntegralLivePlant, IntegralSimulator
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -119,7 +119,7 @@ def plant_context(scenario: Scenario, out: Path | None) -> Context:
 
 
 def _with_integrals(scenario: Scenario, plant: Simulator) -> Simulator:
-    from plant_adapters.linear import LinearPlant
+    from plant_adapters.linear.plant import LinearPlant
 
     if type(plant) is LinearPlant:
         return plant.with_integrals(scenario.policy.integral_steps)
@@ -150,7 +150,7 @@ def _check_zones(zones: Sequence[ZoneSpec]) -> None:
 
 
 def _check_initial_policy(scenario: Scenario, plant: Plant, zones: Sequence[ZoneSpec]) -> None:
-    from marl.scoring import instability
+    from marl.experiments.scoring import instability
 
     radius = instability(plant, [zone.gain for zone in zones])
     if radius is not None:
@@ -165,7 +165,7 @@ def _check_initial_policy(scenario: Scenario, plant: Plant, zones: Sequence[Zone
 def _weights(scenario: Scenario, plant: Plant) -> "csr_array":
     import topologies
     from plant_adapters import arrays
-    from plant_adapters.matrices import read_matrix
+    from plant_adapters.files.matrices import read_matrix
 
     weights, graph = scenario.network.weights, _chosen_graph(scenario, plant)
     if isinstance(weights, str) and "." not in weights:

@@ -7,7 +7,15 @@ from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
-from plant_adapters.tables import MAX_BYTES, Row, is_comment, is_total, plain, read_text, split_rows
+from plant_adapters.files.tables import (
+    MAX_BYTES,
+    Row,
+    is_comment,
+    is_total,
+    plain,
+    read_text,
+    split_rows,
+)
 from topologies.graphs import folded, from_networkx, whole_number
 
 # What networkx allows after an edge: a dict of its attributes, or a comment.

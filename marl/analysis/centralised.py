@@ -9,7 +9,7 @@ from marl.analysis.exact import best_bias, closed, mean_part
 from marl.analysis.matrices import check_dense_size, dense, gramians, inner, pseudo_inverse
 from marl.analysis.problem import Problem, problem_of
 from plant_adapters.interface import Floats
-from plant_adapters.linear_model import LinearModel
+from plant_adapters.linear.model import LinearModel
 
 
 def centralised_bound(model: LinearModel) -> float:

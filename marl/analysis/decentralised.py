@@ -27,7 +27,7 @@ from marl.analysis.matrices import (
 )
 from marl.analysis.problem import Problem, problem_of
 from plant_adapters.interface import Floats, Ints, ZoneSpec
-from plant_adapters.linear_model import LinearModel
+from plant_adapters.linear.model import LinearModel
 
 
 class Optimum(NamedTuple):

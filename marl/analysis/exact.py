@@ -24,7 +24,7 @@ from marl.analysis.matrices import (
 )
 from marl.analysis.problem import Problem, problem_of
 from plant_adapters.interface import Floats, Ints
-from plant_adapters.linear_model import LinearModel
+from plant_adapters.linear.model import LinearModel
 
 
 def cost(

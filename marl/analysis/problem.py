@@ -10,7 +10,7 @@ from scipy import sparse
 
 from marl.analysis.matrices import SMALL_STATES, Matrix, dense, is_sparse
 from plant_adapters.interface import Floats, Ints
-from plant_adapters.linear_model import LinearModel, LinearZone
+from plant_adapters.linear.model import LinearModel, LinearZone
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,13 @@ import tomli_w
 
 from marl.cli.new_file import write_new
 from marl.errors import InputError
-from marl.interrupts import Interrupts
+from marl.runtime.interrupts import Interrupts
 from marl.scenario import load
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.emulated import site_keys
 from marl.scenario.kinds.thermostat import Thermostat
 from plant_adapters.bacnet.emulator import Emulator, Fault
-from plant_adapters.text import printable
+from plant_adapters.files.text import printable
 
 _WATCH_S = 0.2  # between looks for a signal
 

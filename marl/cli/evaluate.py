@@ -28,7 +28,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Compare a learned policy, frozen, with a baseline on the same weather and noise."""
-    from marl import evaluation
+    from marl.experiments import evaluation
 
     overrides = dict(map(assignment, keys or ()))
     found = evaluation.evaluate(

@@ -8,7 +8,7 @@ from plant_adapters.bacnet.discovery import Found
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.pointlists import Listed
 from plant_adapters.bacnet.survey import Finding, ZoneSurvey
-from plant_adapters.text import printable
+from plant_adapters.files.text import printable
 from plant_adapters.units import DAY_S
 
 _WIDEST_COLUMN = 48  # a longer cell juts out, so that one name cannot widen every row

@@ -48,7 +48,7 @@ def figures(
 def _deliver(made: "Report", out: Path, show: bool) -> None:
     import webbrowser
 
-    from plant_adapters.text import printable
+    from plant_adapters.files.text import printable
 
     page = made.save(out)
     for line in (repr(made), *made.notes, f"Saved in {page}"):

@@ -39,7 +39,7 @@ def run(
     ] = None,
 ) -> None:
     """Learn controllers for a scenario, and write result.json and the history."""
-    from marl.runner import Request, option_keys, perform
+    from marl.experiments.runner import Request, option_keys, perform
 
     _show_plant_logs()
     overrides = dict(map(assignment, keys or ())) | option_keys(engine, method, steps, seed, loss)

@@ -46,7 +46,7 @@ def sweep(
     ] = None,
 ) -> None:
     """Cross scenario keys with seeds, into a CSV and a plot. Run it again to resume."""
-    from marl.sim import sweep as sweeps
+    from marl.experiments import sweep as sweeps
 
     varied = dict(map(_varied, vary or ()))
     if len(varied) < len(vary or ()):

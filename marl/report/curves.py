@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from marl.history import POINTS
+from marl.experiments.history import POINTS
 from marl.report import style
 from marl.report.story import Story, ratio
 from marl.report.style import along_time, literal, panels

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from marl.errors import InputError
-from marl.folder import RUNS
-from marl.record import RECORD_FILE
+from marl.experiments.folder import RUNS
+from marl.experiments.record import RECORD_FILE
+from marl.experiments.result import Result
+from marl.experiments.sweep_result import PLAN_FILE, Sweep, read_sweep
 from marl.report.page import Report
 from marl.report.run_page import result_page, run_page
 from marl.report.site_page import site_page
@@ -14,9 +16,7 @@ from marl.report.site_state import status_files
 from marl.report.style import styled
 from marl.report.sweep_page import sweep_page
 from marl.report.twin import Options
-from marl.result import Result
 from marl.scenario import Source
-from marl.sim.sweep_result import PLAN_FILE, Sweep, read_sweep
 
 Subject: TypeAlias = Result | Sweep | str | os.PathLike[str]
 

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from marl.errors import InputError
 from marl.files import write_file
 from marl.report.style import as_png, as_svg
-from plant_adapters.tables import csv_cell
+from plant_adapters.files.tables import csv_cell
 
 PAGE_FILE = "report.html"
 MOST_ROWS = 100  # of a table on the page

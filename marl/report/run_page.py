@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from marl.errors import InputError
-from marl.history import History
-from marl.record import HISTORY_FILE, RECORD_FILE, Diary, Record, read_record
+from marl.experiments.history import History
+from marl.experiments.record import HISTORY_FILE, RECORD_FILE, Diary, Record, read_record
+from marl.experiments.result import AgentPolicy, Result
 from marl.report.page import Grid, Report, Section
 from marl.report.story import Event, Links, Story, ratio
 from marl.report.team_page import team_page
 from marl.report.twin import Options, Twin
 from marl.report.words import counted, named, span
-from marl.result import AgentPolicy, Result
 from marl.scenario.start import RESULT_FILE, read_result
 from plant_adapters.interface import ZoneSpec
 

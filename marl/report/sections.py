@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marl import evaluation
+from marl.experiments import evaluation
 from marl.report import curves, maps
 from marl.report.curves import Panel
 from marl.report.page import MOST_ROWS, Chart, Grid, Section

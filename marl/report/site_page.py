@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from marl.history import History
-from marl.job import Snapshot
+from marl.experiments.history import History
+from marl.experiments.result import AgentPolicy, gap_of
+from marl.experiments.scoring import Scorer
 from marl.report.page import Report
 from marl.report.site_state import Member, read_events, read_members, read_snapshots
 from marl.report.story import Event, Links, Story, ratio
 from marl.report.team_page import team_page
 from marl.report.twin import Options, Twin
 from marl.report.words import counted, listed
-from marl.result import AgentPolicy, gap_of
 from marl.scenario.loader import VERSION
-from marl.scoring import Scorer
+from marl.sim.job import Snapshot
 from marl.site.bundle import SCENARIO_FILE, read_toml
 
 _MOST_TROUBLES = 8

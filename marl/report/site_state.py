@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from marl.errors import InputError
+from marl.experiments.history import POINTS
 from marl.files import check_version
-from marl.history import POINTS
-from marl.job import Snapshot
+from marl.sim.job import Snapshot
 from marl.site.report import VERSION, Report
 from plant_adapters.interface import Floats, Readings
 

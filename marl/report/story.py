@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marl.evaluation import Evaluation
-from marl.history import History
+from marl.experiments.evaluation import Evaluation
+from marl.experiments.history import History
+from marl.experiments.result import AgentPolicy
 from marl.report.layout import positions
-from marl.result import AgentPolicy
 from plant_adapters.interface import Floats, Ints
 
 

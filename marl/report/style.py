@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from marl.experiments.result import time_unit
 from marl.report.words import named
-from marl.result import time_unit
 from plant_adapters.interface import Floats
 
 INK, GREY, PALE = "#1d2733", "#667282", "#aab4c0"

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 
+from marl.experiments.sweep_result import TABLE_FILE, Band, Sweep, label
 from marl.report.page import MOST_ROWS, Chart, Grid, Report, Section, Tile
 from marl.report.style import WIDTH_IN
 from marl.report.sweep_plot import plot_sweep
 from marl.report.words import counted, named, number, percent
-from marl.sim.sweep_result import TABLE_FILE, Band, Sweep, label
 
 # By column: a title, and what it means.
 _METRICS = {

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from marl.sim.sweep_result import Band, Sweep, label
+from marl.experiments.sweep_result import Band, Sweep, label
 
 _MOST_IN_LEGEND = 12
 _LOG_RATIO = 20  # of the largest to the smallest value, from which an axis is logarithmic

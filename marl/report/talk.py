@@ -11,16 +11,16 @@ from matplotlib.figure import Figure
 
 from marl import wiring
 from marl.errors import InputError
-from marl.history import History
-from marl.progress import progress_bar
+from marl.experiments.history import History
+from marl.experiments.progress import progress_bar
+from marl.experiments.result import Result
+from marl.experiments.rollout import Trace, rollout
+from marl.experiments.runner import Request, perform
 from marl.report import style
 from marl.report.curves import Panel, time_panels
 from marl.report.page import Chart, Report, Section, Tile
 from marl.report.style import along_time, panels, styled
 from marl.report.words import counted, number, span
-from marl.result import Result
-from marl.rollout import Trace, rollout
-from marl.runner import Request, perform
 from marl.scenario import Scenario, load
 from plant_adapters.interface import Simulator
 

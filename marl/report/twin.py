@@ -10,12 +10,12 @@ from typing import Any
 
 from marl import wiring
 from marl.errors import InputError, RunError
-from marl.evaluation import Evaluation, evaluate
-from marl.result import AgentPolicy
+from marl.experiments.evaluation import Evaluation, evaluate
+from marl.experiments.result import AgentPolicy
+from marl.experiments.scoring import Scorer
 from marl.scenario import Scenario, Source, load
 from marl.scenario.kinds.building import Building
 from marl.scenario.loader import PLANT_LISTS
-from marl.scoring import Scorer
 from plant_adapters.interface import ZoneSpec
 from plant_adapters.units import DAY_S
 

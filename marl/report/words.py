@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from marl.result import AgentPolicy, duration
-from plant_adapters.text import printable
+from marl.experiments.result import AgentPolicy, duration
+from plant_adapters.files.text import printable
 
 _MOST_TERMS = 6
 _SIGNALS = {

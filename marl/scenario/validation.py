@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from plant_adapters.text import printable
+from plant_adapters.files.text import printable
 
 M = TypeVar("M", bound=BaseModel)
 Place = tuple[str | int, ...]

@@ -5,9 +5,9 @@ from functools import partial
 
 from marl.core.team import Team
 from marl.errors import InputError, RunError
-from marl.job import Job
 from marl.runtime.agent import Agent
 from marl.runtime.transport import Hub, Keys, Links, Peer, reserve_descriptors
+from marl.sim.job import Job
 from marl.sim.live import Live
 from marl.sim.lockstep import Lockstep
 from marl.sim.schedule import Fates

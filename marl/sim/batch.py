@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from marl.core.learner import Learner
 from marl.core.team import Block
 from marl.errors import InputError, RunError
-from marl.job import Job, Snapshot
 from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
 from marl.sim import linear_step
 from marl.sim.compiler import UNTUNED, borrow, code_size, compiled, tuned
+from marl.sim.job import Job, Snapshot
 from marl.sim.linear_step import Linear
 from marl.sim.schedule import Schedule
 from plant_adapters.interface import Bools, Floats, Ints, Readings, Resumable, Simulator
-from plant_adapters.linear import LinearPlant
+from plant_adapters.linear.plant import LinearPlant
 
 # What one call of the compiled loop does: whole ticks of a linear plant, or the half of a tick on
 # either side of another simulator's step.

@@ -10,8 +10,8 @@ from marl.core.kernel import kernel
 from marl.core.policy import limited
 from marl.core.team import Block, padded
 from plant_adapters.interface import Floats, Readings
-from plant_adapters.linear import cost_form
-from plant_adapters.linear_model import LinearModel
+from plant_adapters.linear.model import LinearModel
+from plant_adapters.linear.plant import cost_form
 from plant_adapters.noise import chunk_steps, noise_generator
 
 # Unsigned, which spares numba a test for a negative index on every use.

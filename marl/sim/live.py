@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import partial
 
 from marl.errors import InputError
-from marl.job import Job
 from marl.runtime.actor import act
 from marl.runtime.agent import Turn
 from marl.runtime.clock import LATE_TICKS, Clock, LiveSeat
+from marl.sim.job import Job
 from marl.sim.stage import Network, Stage
 from plant_adapters.interface import Floats, LivePlant, Readings, Zone
 

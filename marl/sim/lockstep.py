@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from marl.job import Job
 from marl.runtime.actor import act
 from marl.runtime.agent import Turn, row_of
 from marl.runtime.checkpoint import Arrays, nested, section
+from marl.sim.job import Job
 from marl.sim.stage import Network, Stage
 from plant_adapters.interface import Floats, Readings, Resumable, Simulator
 

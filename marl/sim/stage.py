@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marl.core.team import padded
-from marl.job import Job, Snapshot
 from marl.runtime.agent import Agent, Turn
 from marl.runtime.checkpoint import Arrays, nested, section
 from marl.sim.faults import Faults
+from marl.sim.job import Job, Snapshot
 from marl.sim.schedule import Fates, Schedule
 from plant_adapters.interface import Bools, Readings
 

@@ -8,9 +8,9 @@ from functools import partial
 
 from marl.core.team import Team
 from marl.errors import InputError
-from marl.job import Job
 from marl.runtime.agent import Agent
 from marl.runtime.inbox import Inbox
+from marl.sim.job import Job
 from marl.sim.lockstep import Lockstep
 from marl.sim.schedule import Fates
 from marl.sim.stage import StageEngine

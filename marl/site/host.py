@@ -12,10 +12,10 @@ import numpy as np
 from marl import wiring
 from marl.errors import InputError, RunError
 from marl.files import write_atomic
-from marl.interrupts import Interrupts
 from marl.runtime import checkpoint
 from marl.runtime.actor import act
 from marl.runtime.clock import Clock, LiveSeat
+from marl.runtime.interrupts import Interrupts
 from marl.runtime.transport import Hub, Links, reserve_descriptors
 from marl.site import metrics, systemd
 from marl.site.bundle import METRICS_PORT, PLANT, Bundle

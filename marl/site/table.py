@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from marl.site.report import VERSION, LinkReport, Report
-from plant_adapters.text import printable
+from plant_adapters.files.text import printable
 
 Reports = Mapping[str, Report | None]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from plant_adapters.bacnet.client import Network
 from plant_adapters.bacnet.pointlists import Listed
 from plant_adapters.bacnet.sensing import SCALES
-from plant_adapters.text import printable
+from plant_adapters.files.text import printable
 
 UNKNOWN = "FILL IN"
 _MAX_ALTERNATIVES = 4

@@ -9,7 +9,7 @@ import numpy as np
 from plant_adapters.bacnet.device import Device, Object
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, SLOTS
 from plant_adapters.bacnet.sensing import SCALES
-from plant_adapters.thermostat import Thermostats
+from plant_adapters.buildings.thermostat import Thermostats
 
 MAX_DEVICES = 500
 FIRST_DEVICE = 1001  # the first one's device number

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bacpypes3.basetypes import EngineeringUnits
 from bacpypes3.primitivedata import ObjectType
 
-from plant_adapters.tables import plain
+from plant_adapters.files.tables import plain
 
 DEFAULT_PORT = 47808
 MAX_INSTANCE = 2**22 - 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from plant_adapters.bacnet.names import MAX_INSTANCE, object_name, unit_name
-from plant_adapters.tables import Row, Table, plain, read_table
+from plant_adapters.files.tables import Row, Table, plain, read_table
 
 # Each column under its name in EDE, and then as VOLTTRON and others spell it.
 _COLUMNS = {

@@ -14,8 +14,8 @@ import numpy as np
 
 from plant_adapters.bacnet.emulator import Emulator
 from plant_adapters.bacnet.plant import BacnetPlant
+from plant_adapters.buildings.thermostat import ThermostatPlant
 from plant_adapters.interface import Floats, Readings
-from plant_adapters.thermostat import ThermostatPlant
 
 T = TypeVar("T")
 

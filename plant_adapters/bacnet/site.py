@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from plant_adapters.bacnet.names import Point
-from plant_adapters.setpoints import OUTDOOR, SetpointRules
+from plant_adapters.buildings.setpoints import OUTDOOR, SetpointRules
 
 # How a point is written: through a slot of its priority array, and only so; that way if it has
 # the array, and otherwise over its present value; or over its relinquish default.

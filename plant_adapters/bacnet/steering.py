@@ -13,8 +13,8 @@ import numpy as np
 from plant_adapters.bacnet.lever import Lever
 from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
 from plant_adapters.bacnet.site import Output, ZoneSetup
+from plant_adapters.buildings.setpoints import MIN_GAP_K
 from plant_adapters.interface import Floats, ZoneSpec
-from plant_adapters.setpoints import MIN_GAP_K
 
 _ROUNDING_K = 0.3  # a little over half of the 0.5 °C or 1 °F in which thermostats often step
 _EPSILON = 1e-3

@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 
 from marl import load
 from marl.wiring import build_plant
-from plant_adapters.lti import LtiAgent, lti_plant
+from plant_adapters.linear.lti import LtiAgent, lti_plant
 
 
 def built(name, overrides=None):

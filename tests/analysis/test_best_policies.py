@@ -9,7 +9,7 @@ from random_plants import built, in_units, initial_policy, random_plant, referen
 from scipy import linalg
 
 from marl import analysis
-from plant_adapters.lti import LtiAgent, lti_plant
+from plant_adapters.linear.lti import LtiAgent, lti_plant
 
 seeds = st.integers(0, 10**6)
 quick = settings(derandomize=True, max_examples=8, deadline=None)

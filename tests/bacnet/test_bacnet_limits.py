@@ -15,7 +15,7 @@ from plant_adapters.bacnet.guard import Guard
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Output, Safety, ZoneSetup
-from plant_adapters.setpoints import SetpointRules
+from plant_adapters.buildings.setpoints import SetpointRules
 from plant_adapters.units import DAY_S
 
 ROOM, COOL, HEAT = (Point("device", name) for name in ("AI1", "AV1", "AV2"))

@@ -6,8 +6,8 @@ from pathlib import Path
 import networkx as nx
 import pytest
 
-from plant_adapters.energyplus.idf import Idf, Period
-from plant_adapters.energyplus.zones import conditioned_zones, neighbours
+from plant_adapters.buildings.energyplus.idf import Idf, Period
+from plant_adapters.buildings.energyplus.zones import conditioned_zones, neighbours
 
 MODEL = """! Bürogebäude; a comment, with separators
 SimulationControl, Yes, Yes, No, Yes, No;

@@ -12,9 +12,9 @@ import pytest
 
 import marl
 from marl.wiring import build_held_out, build_plant
-from plant_adapters.energyplus.simulation import Simulation, Wiring
+from plant_adapters.buildings.energyplus.simulation import Simulation, Wiring
+from plant_adapters.buildings.weather import read_weather
 from plant_adapters.interface import PlantError
-from plant_adapters.weather import read_weather
 
 dataset = pytest.importorskip("pyenergyplus.dataset", reason="needs the energyplus extra")
 

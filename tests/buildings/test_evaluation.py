@@ -6,8 +6,8 @@ from commands import run_marl
 
 import marl
 from marl import analysis
-from marl.evaluation import evaluate
-from marl.rollout import rollout
+from marl.experiments.evaluation import evaluate
+from marl.experiments.rollout import rollout
 from marl.wiring import build_plant
 
 ROOM = {"kind": "thermostat", "zones": 1, "heat_gain_kw": 1.2, "cooling_setpoint_c": 21}

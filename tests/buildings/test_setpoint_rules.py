@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plant_adapters.setpoints import INPUTS, SetpointRules
+from plant_adapters.buildings.setpoints import INPUTS, SetpointRules
 
 TOLERANCE = 1e-9
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from plant_adapters.weather import Weather, read_weather
+from plant_adapters.buildings.weather import Weather, read_weather
 
 HOUR = 3600
 TIMES = [datetime(2025, 7, 1) + timedelta(hours=h) for h in range(48)]

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from marl.errors import InputError
 from marl.scenario import load
 from marl.wiring import build_plant
-from plant_adapters.wind_farm import WindFarm, grid_layout
+from plant_adapters.examples.wind_farm import WindFarm, grid_layout
 
 ALONE_MW = 0.5 * 1.225 * math.pi * 40**2 * 16 / 27 * 8**3 / 1e6
 

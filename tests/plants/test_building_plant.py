@@ -6,7 +6,7 @@ import pytest
 import marl
 from marl import analysis
 from marl.wiring import build_plant
-from plant_adapters.building import grid_walls
+from plant_adapters.linear.building import grid_walls
 from plant_adapters.noise import chunk_steps, noise_chunk
 
 

@@ -6,9 +6,9 @@ import pytest
 import marl
 from marl import analysis
 from marl.wiring import build_plant
-from plant_adapters.integral import IntegralLivePlant, IntegralSimulator
 from plant_adapters.interface import LivePlant, Metered, Readings, Resumable, ZoneSpec
-from plant_adapters.lti import LtiAgent, lti_plant
+from plant_adapters.linear.integral import IntegralLivePlant, IntegralSimulator
+from plant_adapters.linear.lti import LtiAgent, lti_plant
 
 
 def uneven():

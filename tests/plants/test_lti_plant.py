@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg, signal, sparse
 
-from plant_adapters.discretise import noise_factor
-from plant_adapters.lti import LtiAgent, lti_plant
+from plant_adapters.linear.discretise import noise_factor
+from plant_adapters.linear.lti import LtiAgent, lti_plant
 
 A = np.array([[0.9, 0.1, 0.0], [0.0, 0.8, 0.1], [0.0, 0.0, 0.5]])
 B = np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.5], [0.0, 0.0, 0.0]])

@@ -6,8 +6,8 @@ from scipy import io, sparse
 
 import marl
 from marl.wiring import build_plant
-from plant_adapters import matrices
-from plant_adapters.matrices import read_matrix
+from plant_adapters.files import matrices
+from plant_adapters.files.matrices import read_matrix
 
 A = np.array([[0.5, -0.25], [0.0, 0.75]])
 ARRAYS = {"A": A, "B": np.array([[0.0], [1.0]]), "noise_cov": 2.0, "offset": np.array([1.0, 2.0])}

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plant_adapters import tables
-from plant_adapters.tables import csv_cell, read_rows, read_table
+from plant_adapters.files import tables
+from plant_adapters.files.tables import csv_cell, read_rows, read_table
 
 COLUMNS = {"name": ["room"], "temperature": ["dry bulb"], "note": []}
 CLEAN = "name,temperature\nKüche,21.5\nhall,-3\n"

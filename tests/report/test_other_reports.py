@@ -6,10 +6,10 @@ import pytest
 from report_reader import ODD_NAMES, figure_texts, formulas, rows, soup, tiles
 
 import marl
+from marl.experiments.sweep_result import Cell, Plan, Sweep
 from marl.report.layout import positions
 from marl.report.talk import talk_figures
 from marl.report.words import number, percent
-from marl.sim.sweep_result import Cell, Plan, Sweep
 
 
 def test_a_sweep_shows_its_medians_and_keeps_names_as_text(tmp_path):

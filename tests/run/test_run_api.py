@@ -10,11 +10,12 @@ from own_plants import Tanks
 from scipy import sparse
 
 import marl
-from marl import analysis, folder, history, scoring
+from marl import analysis
+from marl.experiments import folder, history, scoring
 from marl.learners.zodpo import Zodpo
 from marl.wiring import build_job, build_plant
 from plant_adapters.interface import PlantError
-from plant_adapters.lti import LtiAgent, lti_plant
+from plant_adapters.linear.lti import LtiAgent, lti_plant
 
 SHORT = {"learner.episode_steps": 20, "learner.reset_each_episode": False}
 TANKS = {

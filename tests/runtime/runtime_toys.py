@@ -8,8 +8,8 @@ import numpy as np
 from marl.core.consensus import mix
 from marl.core.learner import Learner
 from marl.core.team import Team
-from marl.job import Job
 from marl.sim.faults import Faults
+from marl.sim.job import Job
 from plant_adapters.interface import Readings, ZoneSpec
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from method_plants import tables_for
 
-from marl.job import ENGINES
 from marl.learners import METHODS
 from marl.scenario import load
 from marl.sim.actors import ActorsEngine
+from marl.sim.job import ENGINES
 from marl.wiring import build_job
 
 STEPS = 240

@@ -8,7 +8,7 @@ import pytest
 from marl import RunError, load
 from marl.sim.batch import BatchEngine, run_jobs
 from marl.wiring import build_job
-from plant_adapters.linear import LinearPlant
+from plant_adapters.linear.plant import LinearPlant
 from plant_adapters.noise import chunk_steps
 
 LEARNER = {"method": "zodpo", "episode_steps": 25, "radius": 0.05, "step_size": 1e-8}

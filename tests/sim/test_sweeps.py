@@ -17,9 +17,9 @@ from typer.testing import CliRunner
 import marl
 from marl.cli import build_app
 from marl.cli.sweep import _varied
+from marl.experiments import sweep_workers
+from marl.experiments.sweep_result import Cell, Plan, Sweep
 from marl.report.sweep_plot import plot_sweep
-from marl.sim import sweep_workers
-from marl.sim.sweep_result import Cell, Plan, Sweep
 
 SCENARIO = "four-zone-zodpo"
 VARY = {"faults.loss": [0, 0.4], "learner.consensus": ["ratio", "plain"]}

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from plant_adapters.interface import Floats, LivePlant, Simulator
 
 if TYPE_CHECKING:
-    from marl.job import Snapshot
+    from marl.sim.job import Snapshot
 
 KINDS = {
     "bacnet": "marl.scenario.kinds.bacnet:Bacnet",

@@ -19,7 +19,7 @@ from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.bacnet.site import Command, Output, Safety, ZoneSetup
-from plant_adapters.setpoints import OCCUPIED, OUTDOOR, Mode
+from plant_adapters.buildings.setpoints import OCCUPIED, OUTDOOR, Mode
 
 MAX_ZONES = 4096
 USUAL_DT_S = 300.0

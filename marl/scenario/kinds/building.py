@@ -20,8 +20,8 @@ from plant_adapters.interface import Floats
 
 # SciPy loads when a plant is built: an agent on a site reads the scenario and builds none.
 if TYPE_CHECKING:
-    from plant_adapters.building import Rooms
-    from plant_adapters.linear import LinearPlant
+    from plant_adapters.linear.building import Rooms
+    from plant_adapters.linear.plant import LinearPlant
 
 _MAX_CHANGED_ZONES = 20_000_000
 
@@ -74,7 +74,7 @@ class RoomKeys(PlantKind):
         return self.names or [f"zone-{i}" for i in range(n)]
 
     def rooms(self) -> "Rooms":
-        from plant_adapters.building import Rooms, grid_walls
+        from plant_adapters.linear.building import Rooms, grid_walls
 
         return Rooms(
             capacity_kj_per_k=self.per_zone("capacity_kj_per_k", positive=True),
@@ -127,7 +127,7 @@ class Building(RoomKeys):
 
     def build(self, context: Context) -> "LinearPlant":
         from plant_adapters import arrays
-        from plant_adapters.building import Outdoor, building_plant
+        from plant_adapters.linear.building import Outdoor, building_plant
 
         levels = {change.step: change.outdoor_c for change in self.change}
         if len(levels) < len(self.change):

@@ -12,8 +12,8 @@ from plant_adapters.bacnet.emulator import MAX_DEVICES, POINTS
 from plant_adapters.bacnet.journal import Journal
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.rehearsal import Rehearsal
+from plant_adapters.buildings.thermostat import ThermostatPlant
 from plant_adapters.interface import Simulator
-from plant_adapters.thermostat import ThermostatPlant
 from plant_adapters.units import DAY_S
 
 _EVALUATION_DAYS = 7

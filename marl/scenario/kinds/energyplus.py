@@ -15,10 +15,10 @@ from marl.scenario.kinds.setpoints import (
     calendar_day,
     room_temperatures,
 )
-from plant_adapters.energyplus.idf import WEEKDAYS, Idf, Period, Weekday, installation
-from plant_adapters.energyplus.plant import EnergyPlusPlant, Study
-from plant_adapters.energyplus.zones import ConditionedZone, conditioned_zones
-from plant_adapters.setpoints import MIN_GAP_K, Mode
+from plant_adapters.buildings.energyplus.idf import WEEKDAYS, Idf, Period, Weekday, installation
+from plant_adapters.buildings.energyplus.plant import EnergyPlusPlant, Study
+from plant_adapters.buildings.energyplus.zones import ConditionedZone, conditioned_zones
+from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
 
 _LEAD_IN_DAYS = 4
 

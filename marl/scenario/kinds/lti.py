@@ -9,7 +9,7 @@ from marl.scenario.fields import MAX_AGENTS, Index, Matrix, Name, Numbers, Posit
 from marl.scenario.kinds import Context, PlantKind, Table
 
 if TYPE_CHECKING:
-    from plant_adapters.linear import LinearPlant
+    from plant_adapters.linear.plant import LinearPlant
 
 _ARRAYS = ("A", "B", "noise_cov", "offset", "target", "x0")
 
@@ -45,7 +45,7 @@ class Lti(PlantKind):
     agent: list[Agent] = Field(min_length=1, max_length=MAX_AGENTS)
 
     def build(self, context: Context) -> "LinearPlant":
-        from plant_adapters.lti import LtiAgent, lti_plant
+        from plant_adapters.linear.lti import LtiAgent, lti_plant
 
         given = self._arrays(context)
         for key in ("A", "B"):
@@ -62,7 +62,7 @@ class Lti(PlantKind):
         )
 
     def _arrays(self, context: Context) -> dict[str, Any]:
-        from plant_adapters.matrices import find_name, read_arrays, read_matrix
+        from plant_adapters.files.matrices import find_name, read_arrays, read_matrix
 
         given: dict[str, Any] = {}
         key = "file"

@@ -8,13 +8,13 @@ from pydantic import Field, WithJsonSchema
 
 from marl.scenario.fields import MAX_AGENTS, Index, Matrix, Name
 from marl.scenario.kinds import Context, PlantKind, Table
+from plant_adapters.examples.wireless import WirelessGrid
 from plant_adapters.finite import FinitePlant
 from plant_adapters.interface import Floats
-from plant_adapters.wireless import WirelessGrid
 
 if TYPE_CHECKING:
-    from marl.job import Snapshot
-    from plant_adapters.networked_mdp import NetworkedMdp
+    from marl.sim.job import Snapshot
+    from plant_adapters.examples.networked_mdp import NetworkedMdp
 
 # The most joint states at which an exact reward takes about a millisecond, and a second.
 _STATES_FOR_CURVE, _STATES_FOR_RESULT = 256, 2048
@@ -57,7 +57,7 @@ class Mdp(FiniteKind):
 
     def build(self, context: Context) -> "NetworkedMdp":
         from plant_adapters import arrays
-        from plant_adapters.networked_mdp import MdpAgent, NetworkedMdp
+        from plant_adapters.examples.networked_mdp import MdpAgent, NetworkedMdp
 
         agents = [
             MdpAgent(

@@ -9,9 +9,9 @@ from pydantic import Field, WithJsonSchema
 
 from marl.scenario.kinds import Context, PlantKind
 from marl.scenario.loader import importable
-from plant_adapters.checked import CheckedSimulator
-from plant_adapters.from_pettingzoo import EnvironmentPlant
 from plant_adapters.interface import LivePlant, Simulator
+from plant_adapters.interop.checked import CheckedSimulator
+from plant_adapters.interop.from_pettingzoo import EnvironmentPlant
 
 _SIMULATOR_PARTS = ("zones", "edges", "dt_s", "start", "step", "close")
 
@@ -56,6 +56,6 @@ class Python(PlantKind):
             raise ValueError(f"factory: a {type(plant).__name__} is no plant: it lacks {lacking}")
         if isinstance(plant, LivePlant):
             return plant
-        from plant_adapters.linear import LinearPlant
+        from plant_adapters.linear.plant import LinearPlant
 
         return plant if isinstance(plant, LinearPlant) else CheckedSimulator(plant)

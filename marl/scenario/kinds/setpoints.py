@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field
 
 from marl.scenario.kinds import Context, PlantKind
+from plant_adapters.buildings.setpoints import MIN_GAP_K, SIGNALS, Mode, SetpointRules
 from plant_adapters.interface import Floats
-from plant_adapters.setpoints import MIN_GAP_K, SIGNALS, Mode, SetpointRules
 
 _HOTTEST_C = 45  # which also catches a figure in °F
 

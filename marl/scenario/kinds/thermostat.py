@@ -8,10 +8,10 @@ from marl.scenario.fields import AnyCase, Numbers
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.building import RoomKeys
 from marl.scenario.kinds.setpoints import Day, SetpointKind, calendar_day, room_temperatures
+from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
+from plant_adapters.buildings.thermostat import Loops, Schedule, ThermostatPlant, Thermostats
+from plant_adapters.buildings.weather import Weather, read_weather
 from plant_adapters.interface import Floats
-from plant_adapters.setpoints import MIN_GAP_K, Mode
-from plant_adapters.thermostat import Loops, Schedule, ThermostatPlant, Thermostats
-from plant_adapters.weather import Weather, read_weather
 
 Hour = Annotated[float, Field(ge=0, le=24)]
 _USUAL_GAP_K = 3.0

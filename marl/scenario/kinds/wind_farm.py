@@ -14,8 +14,8 @@ from marl.scenario.kinds.objective import StaticKind
 from plant_adapters.interface import Floats
 
 if TYPE_CHECKING:
-    from marl.job import Snapshot
-    from plant_adapters.wind_farm import WindFarm
+    from marl.sim.job import Snapshot
+    from plant_adapters.examples.wind_farm import WindFarm
 
 # Tuned on the built-in farm without loss, with power in units of the free wind's.
 _ZFO_STEP_SIZE, _ZFO_RADIUS = 0.08, 0.015
@@ -40,7 +40,7 @@ class Farm(StaticKind):
     )
 
     def build(self, context: Context) -> "WindFarm":
-        from plant_adapters.wind_farm import WindFarm
+        from plant_adapters.examples.wind_farm import WindFarm
 
         key = "spacing_m" if self.layout is None else "layout"
         positions, names = self._grid() if self.layout is None else self._listed(context)
@@ -58,7 +58,7 @@ class Farm(StaticKind):
             raise ValueError(f"{key}: {error}") from error
 
     def learner_defaults(self, method: str) -> Mapping[str, Any]:
-        from plant_adapters.wind_farm import wind_power_mw
+        from plant_adapters.examples.wind_farm import wind_power_mw
 
         if method != "zfo":
             return {}
@@ -78,7 +78,7 @@ class Farm(StaticKind):
         }
 
     def _grid(self) -> tuple[Floats, None]:
-        from plant_adapters.wind_farm import grid_layout
+        from plant_adapters.examples.wind_farm import grid_layout
 
         _check_count("rows", self.rows * self.turbines_per_row)
         across_m = self.row_spacing_m or self.spacing_m
@@ -86,7 +86,7 @@ class Farm(StaticKind):
 
     def _listed(self, context: Context) -> tuple[Floats, list[str] | None]:
         from plant_adapters import arrays
-        from plant_adapters.wind_farm import read_layout
+        from plant_adapters.examples.wind_farm import read_layout
 
         fields = type(self).model_fields
         for key in ("rows", "turbines_per_row", "spacing_m", "row_spacing_m"):

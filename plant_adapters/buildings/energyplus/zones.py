@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from plant_adapters.energyplus.idf import Fields, Idf
+from plant_adapters.buildings.energyplus.idf import Fields, Idf
 
 # For each kind of setpoint object: the value of the control-type schedule that selects it, and the
 # fields that name its cooling and its heating schedule. Field 9 is beyond them all, and reads "".

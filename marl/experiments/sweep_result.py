@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 
 from marl.errors import InputError
 from marl.files import check_version
-from plant_adapters.tables import csv_cell
+from plant_adapters.files.tables import csv_cell
 
 VERSION = 1
 PLAN_FILE = "sweep.json"

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from plant_adapters.integral import targeted, widened
 from plant_adapters.interface import Bools, Floats, Ints, Readings, ZoneSpec
-from plant_adapters.linear_model import LinearModel
+from plant_adapters.linear.integral import targeted, widened
+from plant_adapters.linear.model import LinearModel
 from plant_adapters.noise import chunk_steps, noise_chunk
 
 _DENSE_ENTRIES = 20_000  # below this, a sparse product costs more in overhead than it saves
@@ -48,7 +48,7 @@ class LinearPlant:
         return next((later for first, later in self._later if first <= step), self.model)
 
     def with_integrals(self, memory_steps: int) -> "LinearPlant":
-        """This plant with the sums of `plant_adapters.integral` as states, so it stays linear."""
+        """This plant with the sums of the `integral` module as states, so it stays linear."""
         model, n = self.model, len(self.model.x0)
         summed: list[int] = []
         zones = []

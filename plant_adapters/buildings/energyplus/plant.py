@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from plant_adapters.energyplus.idf import Idf, Period
-from plant_adapters.energyplus.simulation import Simulation, Wiring
-from plant_adapters.energyplus.zones import (
+from plant_adapters.buildings.energyplus.idf import Idf, Period
+from plant_adapters.buildings.energyplus.simulation import Simulation, Wiring
+from plant_adapters.buildings.energyplus.zones import (
     CONTROL_TYPES,
     SHARED_SETPOINT,
     ConditionedZone,
     neighbours,
 )
+from plant_adapters.buildings.setpoints import MIN_GAP_K, SetpointRules
 from plant_adapters.interface import Floats, PlantError, Readings
-from plant_adapters.setpoints import MIN_GAP_K, SetpointRules
 
 _SETTLE_HOURS = 4  # the air follows a setpoint at once, but walls and floors take hours
 _OCCUPIED_SHARE = 0.25  # of the zone's peak number of people

@@ -7,11 +7,11 @@ from scipy import sparse
 
 from marl import analysis
 from marl.analysis.problem import problem_of
-from marl.job import Job, Snapshot
-from marl.result import agent_policies
+from marl.experiments.result import agent_policies
 from marl.scenario.kinds import PlantKind
+from marl.sim.job import Job, Snapshot
 from plant_adapters.interface import Floats, Plant
-from plant_adapters.linear import LinearPlant
+from plant_adapters.linear.plant import LinearPlant
 
 # The most states at which each of these takes about a second at worst.
 _STATES_FOR_CURVE_AND_OPTIMUM = 64

@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 
 from marl.errors import RunError
-from marl.evaluation import held_out_figures
+from marl.experiments.evaluation import held_out_figures
+from marl.experiments.result import Result, agent_policies
+from marl.experiments.session import Session
 from marl.files import write_file
-from marl.result import Result, agent_policies
 from marl.scenario import Scenario
 from marl.scenario.start import RESULT_FILE
-from marl.session import Session
 
 
 def measured_result(scenario: Scenario, session: Session) -> Result:

@@ -14,15 +14,16 @@ from typing import Any
 
 import cloudpickle
 
-from marl import folder, wiring
+from marl import wiring
 from marl.errors import InputError, RunError
+from marl.experiments import folder
+from marl.experiments import sweep_result as stored
+from marl.experiments.progress import progress_bar
+from marl.experiments.runner import DEFAULT_SCENARIO, option_keys
+from marl.experiments.sweep_result import Cell, Outcomes, Plan, Sweep
+from marl.experiments.sweep_workers import Task, outcomes
 from marl.files import write_file
-from marl.progress import progress_bar
-from marl.runner import DEFAULT_SCENARIO, option_keys
 from marl.scenario import Scenario, Source, load
-from marl.sim import sweep_result as stored
-from marl.sim.sweep_result import Cell, Outcomes, Plan, Sweep
-from marl.sim.sweep_workers import Task, outcomes
 from plant_adapters.interface import LivePlant
 
 MAX_CELLS = 10_000

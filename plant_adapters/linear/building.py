@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from plant_adapters.interface import Floats, ZoneSpec
-from plant_adapters.linear import LinearPlant
-from plant_adapters.linear_model import LinearModel, LinearZone
+from plant_adapters.linear.model import LinearModel, LinearZone
+from plant_adapters.linear.plant import LinearPlant
 from plant_adapters.units import DAY_S
 
 # A pure sine has no stationary covariance. One that loses this share of its power each step, and

@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from plant_adapters import arrays
-from plant_adapters.discretise import discretise, noise_factor
 from plant_adapters.interface import Bools, Ints, ZoneSpec
-from plant_adapters.linear import LinearPlant
-from plant_adapters.linear_model import LinearModel, LinearZone
+from plant_adapters.linear.discretise import discretise, noise_factor
+from plant_adapters.linear.model import LinearModel, LinearZone
+from plant_adapters.linear.plant import LinearPlant
 
 MAX_ENTRIES = 20_000_000
 

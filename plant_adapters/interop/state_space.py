@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from plant_adapters import arrays
-from plant_adapters.linear import LinearPlant
-from plant_adapters.lti import LtiAgent, lti_plant
+from plant_adapters.linear.lti import LtiAgent, lti_plant
+from plant_adapters.linear.plant import LinearPlant
 
 
 def from_state_space(

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from marl.job import Snapshot
+from marl.sim.job import Snapshot
 from plant_adapters.interface import Floats, Ints
 
 POINTS = 200  # in a run; resumed runs add more, and are thinned at twice as many

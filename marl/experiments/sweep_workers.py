@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from marl.errors import InputError, RunError
-from marl.result import Result
-from marl.runner import Request, perform
+from marl.experiments.result import Result
+from marl.experiments.runner import Request, perform
 
 _CONNECT_S = 10
 _IDLE_S = 10  # after which a worker leaves, so that none outlives a killed sweep for long

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from marl import folder
 from marl.errors import InputError, RunError
-from marl.history import History
-from marl.interrupts import Interrupts
-from marl.job import Engine, Job, Snapshot
-from marl.progress import Progress
-from marl.record import Diary, Record, write_record
-from marl.result import agent_policies
+from marl.experiments import folder
+from marl.experiments.history import History
+from marl.experiments.progress import Progress
+from marl.experiments.record import Diary, Record, write_record
+from marl.experiments.result import agent_policies
+from marl.experiments.scoring import Scorer, instability
 from marl.runtime import checkpoint
-from marl.scoring import Scorer, instability
-from plant_adapters.linear import LinearPlant
+from marl.runtime.interrupts import Interrupts
+from marl.sim.job import Engine, Job, Snapshot
+from plant_adapters.linear.plant import LinearPlant
 
 _SAVE_EVERY_S = 5.0
 _SLICE_S = 0.2  # between looks at the clock and reports of progress

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from plant_adapters.files.tables import Row, is_comment, read_rows
 from plant_adapters.interface import Floats
-from plant_adapters.tables import Row, is_comment, read_rows
 
 MAX_BYTES = 2**30  # of one file's arrays, once unpacked
 

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from plant_adapters.examples.objective import ObjectivePlant
+from plant_adapters.files.tables import read_table
 from plant_adapters.interface import Floats, ZoneSpec
-from plant_adapters.objective import ObjectivePlant
-from plant_adapters.tables import read_table
 
 GREEDY_INDUCTION = 1 / 3  # Betz's optimum for a turbine alone
 MAX_INDUCTION = 0.5  # where the wake stands still, and momentum theory ends

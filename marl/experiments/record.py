@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from marl.errors import InputError
+from marl.experiments.history import History
 from marl.files import check_version, write_file
-from marl.history import History
 from marl.runtime.checkpoint import nested, section
 from plant_adapters.interface import Floats, Ints
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 from marl import wiring
 from marl.errors import InputError, RunError
-from marl.record import RECORD_FILE, read_diary
-from marl.result import Result, duration
-from marl.rollout import Outcome, rollout
+from marl.experiments.record import RECORD_FILE, read_diary
+from marl.experiments.result import Result, duration
+from marl.experiments.rollout import Outcome, rollout
 from marl.scenario import Scenario, Source, load
 from marl.scenario.fields import MAX_STEPS
 from marl.scenario.start import read_result, with_policy

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from marl.errors import InputError
-from marl.record import CURVE_FILE, HISTORY_FILE, RECORD_FILE
+from marl.experiments.record import CURVE_FILE, HISTORY_FILE, RECORD_FILE
 from marl.runtime import checkpoint
 from marl.scenario.start import RESULT_FILE
 

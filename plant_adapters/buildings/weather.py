@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
+from plant_adapters.files.tables import Row, Table, plain, read_rows, read_table
+from plant_adapters.files.timestamps import read_times
 from plant_adapters.interface import Floats
-from plant_adapters.tables import Row, Table, plain, read_rows, read_table
-from plant_adapters.timestamps import read_times
 from plant_adapters.units import DAY_S
 
 _PLAUSIBLE_C = (-70.0, 60.0)

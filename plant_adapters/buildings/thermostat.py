@@ -1,7 +1,7 @@
 """The building model under ordinary thermostats, steered by offsets on their setpoints.
 
 `Thermostats` is the building as found, which the BACnet emulator also serves. `ThermostatPlant`
-gives it the observations, inputs and cost of `plant_adapters.setpoints`.
+gives it the observations, inputs and cost of `plant_adapters.buildings.setpoints`.
 """
 
 import math
@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from plant_adapters.building import Rooms
+from plant_adapters.buildings.setpoints import SetpointRules
+from plant_adapters.buildings.weather import Weather
 from plant_adapters.interface import Floats, Readings
+from plant_adapters.linear.building import Rooms
 from plant_adapters.noise import chunk_steps, noise_chunk
-from plant_adapters.setpoints import SetpointRules
 from plant_adapters.units import DAY_S
-from plant_adapters.weather import Weather
 
 _LONGEST_CYCLE_S = 60.0
 _MAX_CYCLES = 2000  # per plant step

@@ -10,19 +10,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from marl import folder, wiring
-from marl.conclusion import completed, measured_result
+from marl import wiring
 from marl.core.learner import Method
 from marl.errors import InputError, RunError
-from marl.history import POINTS
-from marl.interrupts import Interrupts
-from marl.job import Job
-from marl.progress import progress_bar
-from marl.record import Diary, read_diary
-from marl.result import Result
+from marl.experiments import folder
+from marl.experiments.conclusion import completed, measured_result
+from marl.experiments.history import POINTS
+from marl.experiments.progress import progress_bar
+from marl.experiments.record import Diary, read_diary
+from marl.experiments.result import Result
+from marl.experiments.scoring import Scorer
+from marl.experiments.session import Session
+from marl.runtime.interrupts import Interrupts
 from marl.scenario import Scenario, Source, load
-from marl.scoring import Scorer
-from marl.session import Session
+from marl.sim.job import Job
 from plant_adapters.interface import LivePlant, PlantError
 
 DEFAULT_SCENARIO = "four-zone"

@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from marl.history import History
-from marl.job import Snapshot
+from marl.experiments.history import History
 from marl.scenario.start import RESULT_VERSION
+from marl.sim.job import Snapshot
 from plant_adapters.interface import Floats, ZoneSpec
 
 
@@ -142,7 +142,7 @@ class Result:
         width = max(len(label) for label, _ in rows)
         lines = [f"  {label:{width}}  {text}" for label, text in rows]
         if self.evaluation is not None:
-            from marl.evaluation import table  # which imports this module
+            from marl.experiments.evaluation import table  # which imports this module
 
             lines += ["Frozen, on held-out conditions:", *table(self.evaluation)]
         return "\n".join([title, *lines, *self.notes])

@@ -1,0 +1,1 @@
+"""Runs, their stored files and results, evaluation and sweeps."""

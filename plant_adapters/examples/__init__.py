@@ -1,0 +1,1 @@
+"""Plants from other fields: wind farms, wireless access and networked MDPs."""

@@ -1,0 +1,1 @@
+"""Tables, matrices and timestamps, read from files as people save them."""

@@ -1,0 +1,1 @@
+"""Linear time-invariant plants: their matrices, discretisation and integral action."""
