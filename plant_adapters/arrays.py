@@ -17,7 +17,7 @@ LARGEST = 1e50  # so that costs, which multiply three such numbers, stay finite
 def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
     """A dense array of real numbers, none NaN."""
     try:
-        array = value.toarray() if _is_sparse(value) else np.asarray(value)
+        array = value.toarray() if sparse.issparse(value) else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{key}: its rows differ in length") from error
     if array.dtype.kind not in "iuf":
@@ -42,7 +42,7 @@ def vector(key: str, value: Any, size: int, each: str, *, infinite: bool = False
 
 def matrix(key: str, value: Any) -> sparse.csr_array:
     """A matrix of any shape. A flat list is a column."""
-    if _is_sparse(value) and value.ndim == 2:
+    if sparse.issparse(value) and value.ndim == 2:
         if max(value.shape) > MAX_SIDE:
             raise ValueError(f"{key}: is {_shape(value)}, and the limit is {MAX_SIDE:,} a side")
         found: sparse.csr_array = sparse.csr_array(value, copy=True)
@@ -57,7 +57,7 @@ def matrix(key: str, value: Any) -> sparse.csr_array:
 
 def square(key: str, value: Any, size: int, each: str) -> Any:
     """A (size, size) matrix, sparse if given so. A number or a flat list gives its diagonal."""
-    found = matrix(key, value) if _is_sparse(value) else numbers(key, value)
+    found = matrix(key, value) if sparse.issparse(value) else numbers(key, value)
     if found.ndim < 2:
         diagonal = vector(key, found, size, each)
         return np.diag(diagonal) if size <= 100 else sparse.diags_array(diagonal, format="csr")
@@ -71,7 +71,7 @@ def square(key: str, value: Any, size: int, each: str) -> Any:
 def weight(key: str, value: Any, size: int, each: str) -> Floats:
     """The dense, symmetric, positive semidefinite (size, size) matrix of a quadratic cost."""
     found = square(key, value, size, each)
-    found = found.toarray() if _is_sparse(found) else found
+    found = found.toarray() if sparse.issparse(found) else found
     if size == 1 and found[0, 0] >= 0:
         return np.asarray(found)  # spares thousands of agents the checks below
     tolerance = 1e-9 * np.abs(found).max(initial=0)
@@ -105,10 +105,6 @@ def limits(low_key: str, low: Any, high_key: str, high: Any, size: int, each: st
     if (lows >= highs).any():
         raise ValueError(f"{low_key}: must be below {high_key}")
     return np.array([lows, highs])
-
-
-def _is_sparse(value: Any) -> bool:
-    return bool(sparse.issparse(value))
 
 
 def _shape(array: Any) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plant_adapters.interface import Floats, Ints, Readings, ZoneSpec
-from plant_adapters.noise import chunk_steps, noise_generator
+from plant_adapters.noise import StepDraws
 
 _SAMPLED_AGENTS = 1_000  # over all the copies that `sampled_reward` runs side by side
 
@@ -47,8 +47,7 @@ class FinitePlant:
         self.zones, self.edges, self.initial = zones, edges, initial
         self.n_states = np.array([len(zone.observations) for zone in zones])
         self.n_actions = np.array([int(zone.high[0]) + 1 for zone in zones])
-        self._states, self._seed, self._steps = initial, 0, 0
-        self._chunk, self._draws = -1, np.empty(0)
+        self._states, self._steps = initial, 0
         self._one_hot = np.eye(self.n_states.max())
 
     def move(self, states: Ints, actions: Ints, draws: Floats) -> tuple[Ints, Floats]:
@@ -74,17 +73,14 @@ class FinitePlant:
         return float(means[steps // 5 :].mean())
 
     def start(self, seed: int) -> Readings:
-        self._states, self._seed, self._steps, self._chunk = self.initial, seed, 0, -1
+        self._states, self._steps = self.initial, 0
+        self._draws = StepDraws(seed, 2 * len(self.zones), uniform=True)
         return self._unstepped()
 
     def step(self, inputs: Floats) -> Readings:
         actions = np.minimum(np.fmax(np.rint(inputs.T), 0), self.n_actions - 1)
-        steps = chunk_steps(2 * len(inputs))
-        chunk, row = divmod(self._steps, steps)
-        if chunk != self._chunk:
-            self._draws = noise_generator(self._seed, chunk).random((steps, 2, 1, len(inputs)))
-            self._chunk = chunk
-        states, rewards = self.move(self._states[None], actions.astype(np.int64), self._draws[row])
+        draws = self._draws.at(self._steps).reshape(2, 1, -1)
+        states, rewards = self.move(self._states[None], actions.astype(np.int64), draws)
         self._states, self._steps = states[0], self._steps + 1
         return Readings(self._observed(), -rewards[0], actions.T, np.ones(len(inputs), np.bool_))
 

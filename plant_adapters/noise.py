@@ -22,6 +22,17 @@ def noise_generator(seed: int, chunk: int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64([chunk, seed]))
 
 
-def noise_chunk(seed: int, chunk: int, width: int) -> Floats:
-    """All of a chunk's draws (`chunk_steps`, width)."""
-    return noise_generator(seed, chunk).standard_normal((chunk_steps(width), width))
+class StepDraws:
+    """`width` draws for each step: standard normal, or else `uniform` between 0 and 1."""
+
+    def __init__(self, seed: int, width: int, *, uniform: bool = False) -> None:
+        self._seed, self._shape, self._uniform = seed, (chunk_steps(width), width), uniform
+        self._chunk, self._draws = -1, np.empty(0)
+
+    def at(self, step: int) -> Floats:
+        chunk, row = divmod(step, self._shape[0])
+        if chunk != self._chunk:
+            generator = noise_generator(self._seed, chunk)
+            draw = generator.random if self._uniform else generator.standard_normal
+            self._chunk, self._draws = chunk, draw(self._shape)
+        return np.asarray(self._draws[row])

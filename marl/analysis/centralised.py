@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from marl.analysis.exact import best_bias, closed, mean_part
+from marl.analysis.exact import best_bias, closed_loop, mean_part
 from marl.analysis.matrices import check_dense_size, dense, gramians, inner, pseudo_inverse
 from marl.analysis.problem import Problem, problem_of
 from plant_adapters.interface import Floats
@@ -32,7 +32,7 @@ def lqr(problem: Problem) -> tuple[Floats, float, Floats]:
     gain = _stabilising_gain(problem)
     best = (gain, math.inf, dense(problem.R))
     for _ in range(100):
-        loop, weight = closed(problem, gain)
+        loop, weight = closed_loop(problem, gain)
         solved = gramians(loop, None, weight)
         if solved is None:  # the optimum lies on the edge of stability
             break

@@ -79,7 +79,7 @@ class MeanPart(NamedTuple):
 
 def noise_part(problem: Problem, gain: Matrix) -> NoisePart | None:
     """What the noise costs, or None if the gain is unstable."""
-    loop, weight = closed(problem, gain)
+    loop, weight = closed_loop(problem, gain)
     solved = gramians(loop, problem.noise_factor @ problem.noise_factor.T, weight)
     if solved is None:
         return None
@@ -122,13 +122,13 @@ def best_bias(
     return best
 
 
-def closed(problem: Problem, gain: Matrix) -> tuple[Matrix, Matrix]:
+def closed_loop(problem: Problem, gain: Matrix) -> tuple[Matrix, Matrix]:
     """F, and the weight Q + Kᵀ R K that the cost puts on the state."""
     return problem.A + problem.B @ gain, problem.Q + gain.T @ (problem.R @ gain)
 
 
 def _noise_cost(problem: Problem, gain: Matrix) -> float:
-    loop, weight = closed(problem, gain)
+    loop, weight = closed_loop(problem, gain)
     if is_sparse(loop):
         from marl.analysis.large import noise_cost  # brings in SciPy's sparse solvers
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from marl.analysis.matrices import SMALL_STATES, Matrix, dense, is_sparse
 from plant_adapters.interface import Floats, Ints
 from plant_adapters.linear.model import LinearModel, LinearZone
+from plant_adapters.linear.plant import cost_form
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Problem:
     offset: Floats
     target: Floats
     zones: tuple[LinearZone, ...]
+    gain_shapes: list[tuple[int, int]]  # (m, p) per agent
     rows: Ints  # where each entry stands in K
     columns: Ints
     controls: Ints  # the inputs that have an owner, agent by agent
@@ -42,8 +44,7 @@ class Problem:
         return gain
 
     def entries(self, gains: Sequence[ArrayLike]) -> Floats:
-        shapes = [(len(zone.controls), len(zone.observes)) for zone in self.zones]
-        return _flatten(gains, shapes, "gain")
+        return _flatten(gains, self.gain_shapes, "gain")
 
     def bias(self, biases: Sequence[ArrayLike] | None) -> Floats:
         bias = np.zeros(self.B.shape[1])
@@ -54,9 +55,8 @@ class Problem:
 
     def gains(self, entries: Floats) -> list[Floats]:
         """One (m, p) array per agent."""
-        shapes = [(len(zone.controls), len(zone.observes)) for zone in self.zones]
-        parts = np.split(entries, np.cumsum([m * p for m, p in shapes])[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        parts = np.split(entries, np.cumsum([m * p for m, p in self.gain_shapes])[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, self.gain_shapes, strict=True)]
 
     def biases(self, bias: Floats) -> list[Floats]:
         """One (m,) array per agent."""
@@ -68,28 +68,23 @@ def problem_of(model: LinearModel) -> Problem:
     n, m = model.B.shape
     zones = model.zones
     form = dense if n <= SMALL_STATES else sparse.csr_array
+    places, _, weights = cost_form(model)
+    picked = sparse.eye_array(n + m, format="csr")[places]
+    total = sparse.csr_array(picked.T @ (weights + weights.T) @ picked / 2)
     return Problem(
         A=form(model.A),
         B=form(model.B),
-        Q=form(_summed(n, [z.cost_states for z in zones], [z.Q for z in zones])),
-        R=form(_summed(m, [z.cost_inputs for z in zones], [z.R for z in zones])),
+        Q=form(total[:n, :n]),
+        R=form(total[n:, n:]),
         noise_factor=form(model.noise_factor),
         offset=model.offset,
         target=model.target,
         zones=zones,
+        gain_shapes=[(len(z.controls), len(z.observes)) for z in zones],
         rows=np.concatenate([z.controls.repeat(len(z.observes)) for z in zones]),
         columns=np.concatenate([np.tile(z.observes, len(z.controls)) for z in zones]),
         controls=np.concatenate([z.controls for z in zones]),
     )
-
-
-def _summed(size: int, places: Sequence[Ints], blocks: Sequence[Floats]) -> sparse.csr_array:
-    """The symmetric (size, size) matrix of the sum of the agents' quadratic forms."""
-    rows = np.concatenate([place.repeat(len(place)) for place in places])
-    columns = np.concatenate([np.tile(place, len(place)) for place in places])
-    values = np.concatenate([block.ravel() for block in blocks])
-    total = sparse.csr_array((values, (rows, columns)), shape=(size, size))
-    return sparse.csr_array((total + total.T) / 2)
 
 
 def _flatten(arrays: Sequence[ArrayLike], shapes: Sequence[tuple[int, ...]], name: str) -> Floats:

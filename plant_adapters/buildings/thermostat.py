@@ -15,7 +15,7 @@ from plant_adapters.buildings.setpoints import SetpointRules
 from plant_adapters.buildings.weather import Weather
 from plant_adapters.interface import Floats, Readings
 from plant_adapters.linear.building import Rooms
-from plant_adapters.noise import chunk_steps, noise_chunk
+from plant_adapters.noise import StepDraws
 from plant_adapters.units import DAY_S
 
 _LONGEST_CYCLE_S = 60.0
@@ -75,7 +75,7 @@ class Thermostats:
 
     def start(self, seed: int) -> None:
         """Go to step 0, with each room at a setpoint or between them, and its loops settled."""
-        self._seed, self._chunk, self.steps = seed, -1, 0
+        self._noise, self.steps = StepDraws(seed, self._cycles * len(self.names)), 0
         self._follow_clock()
         self._air_c = np.clip(self.outdoor_c, self.heating_c, self.cooling_c)
         surplus_kw = self._gains_kw(self.outdoor_c) - self._rooms.conductance() @ self._air_c
@@ -90,7 +90,8 @@ class Thermostats:
         setpoints[0], setpoints[1] = cooling_c, heating_c
         rise = rooms.rise_k_per_kw
         midway_c = self._weather.at((self.steps + 0.5) * self.dt_s)
-        drifts_k = rise * self._gains_kw(midway_c) + self._noise_k()
+        noise_k = self._noise.at(self.steps).reshape(self._cycles, -1) * self._rooms.noise_k
+        drifts_k = rise * self._gains_kw(midway_c) + noise_k
         pull_k = _SIGNS * rise * self._full_kw
         slack_k, total = loops.deadband_k / 2, np.zeros_like(setpoints)
         for drift_k in drifts_k:
@@ -145,16 +146,6 @@ class Thermostats:
         rooms, people_kw = self._rooms, self.occupied * self._schedule.people_kw
         gains_kw: Floats = outdoor_c / rooms.envelope_k_per_kw + rooms.heat_gain_kw + people_kw
         return gains_kw
-
-    def _noise_k(self) -> Floats:
-        """This step's disturbances (cycles, n), which depend on the seed and the step alone."""
-        width = self._cycles * len(self.names)
-        chunk, row = divmod(self.steps, chunk_steps(width))
-        if chunk != self._chunk:
-            draws = noise_chunk(self._seed, chunk, width).reshape(-1, self._cycles, len(self.names))
-            self._chunk, self._noise = chunk, draws * self._rooms.noise_k
-        noise_k: Floats = self._noise[row]
-        return noise_k
 
 
 def _cycles_per_step(rooms: Rooms, loops: Loops) -> int:

@@ -73,7 +73,7 @@ class Weather:
         """The same weather, from the first midnight that begins `day`, in any year."""
         if self.first is None:
             raise ValueError("the weather has no dates")
-        lead_s = _since_midnight_s(self.first)
+        lead_s = (self.first - self.first.replace(hour=0, minute=0, second=0)).total_seconds()
         for days in range(round(self.times_s[-1] / DAY_S)):
             then = self.first + timedelta(days)
             if (then.month, then.day) == (day.month, day.day):
@@ -174,7 +174,3 @@ def _celsius(table: Table, row: Row, column: str | int, fahrenheit: bool) -> flo
 
 def _seconds(times: Sequence[datetime]) -> Floats:
     return np.array([(time - times[0]).total_seconds() for time in times])
-
-
-def _since_midnight_s(time: datetime) -> float:
-    return 3600.0 * time.hour + 60.0 * time.minute + time.second

@@ -16,14 +16,14 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from plant_adapters.examples.objective import ObjectivePlant
+from plant_adapters.examples.static_objective import ObjectivePlant
 from plant_adapters.files.tables import read_table
 from plant_adapters.interface import Floats, ZoneSpec
 
 GREEDY_INDUCTION = 1 / 3  # Betz's optimum for a turbine alone
 MAX_INDUCTION = 0.5  # where the wake stands still, and momentum theory ends
 AIR_KG_PER_M3 = 1.225
-_WITNESSES = 16
+_NEAREST_TRIED = 16
 
 
 class WindFarm(ObjectivePlant):
@@ -160,6 +160,6 @@ def _neighbours(distances: Floats) -> list[tuple[int, int]]:
     """Pairs with no third turbine nearer to both: a sparse graph that is always connected."""
     blocked = np.zeros(distances.shape, np.bool_)
     for i, row in enumerate(distances):
-        near = np.argsort(row)[:_WITNESSES]
+        near = np.argsort(row)[:_NEAREST_TRIED]
         blocked[i] = np.maximum(row[near, None], distances[near]).min(axis=0) < row * (1 - 1e-9)
     return [(int(i), int(j)) for i, j in np.argwhere(np.triu(~(blocked | blocked.T), 1))]

@@ -65,36 +65,35 @@ def _pruned(matrix: Any, importance: float = 1.0) -> Any:
     )
 
 
-def noise_factor(covariance: sparse.csr_array) -> sparse.csr_array:
+def noise_factor(key: str, covariance: sparse.csr_array) -> sparse.csr_array:
     """A sparse F with F Fᵀ = `covariance`, which may be singular. Quiet states get no column."""
     variance = covariance.diagonal()
     noisy = np.flatnonzero(variance > 0)
-    if (
-        variance.min() < 0
-        or covariance[noisy][:, noisy].count_nonzero() < covariance.count_nonzero()
-    ):
-        raise ValueError("is not positive semidefinite")
-    deviation = np.sqrt(variance[noisy])
+    deviation, among_noisy = np.sqrt(variance[noisy]), covariance[noisy][:, noisy]
     shape = (len(variance), len(noisy))
     scale = sparse.csr_array((deviation, (noisy, np.arange(len(noisy)))), shape=shape)
     if covariance.count_nonzero() == len(noisy):
         return scale
-    inverse = sparse.diags_array(1 / deviation)
-    correlation = inverse @ covariance[noisy][:, noisy] @ inverse
-    if abs(correlation - correlation.T).max() > 1e-8:
-        raise ValueError("is not symmetric")
-    return sparse.csr_array(scale @ _cholesky(correlation + _JITTER * sparse.eye_array(len(noisy))))
+    if covariance.count_nonzero() == among_noisy.count_nonzero():
+        inverse = sparse.diags_array(1 / deviation)
+        correlation = inverse @ among_noisy @ inverse
+        if abs(correlation - correlation.T).max() > 1e-8:
+            raise ValueError(f"{key}: is not symmetric")
+        root = _cholesky(correlation + _JITTER * sparse.eye_array(len(noisy)))
+        if root is not None:
+            return sparse.csr_array(scale @ root)
+    raise ValueError(f"{key}: is not positive semidefinite")
 
 
-def _cholesky(matrix: sparse.csr_array) -> sparse.csr_array:
-    """F with F Fᵀ = `matrix`, from an LU factorisation that pivots on the diagonal alone."""
+def _cholesky(matrix: sparse.csr_array) -> sparse.csr_array | None:
+    """F with F Fᵀ = `matrix` if there is one, by an LU factorisation with diagonal pivots."""
     from scipy.sparse.linalg import splu
 
     try:
         lu = splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-    except RuntimeError as error:
-        raise ValueError("is not positive semidefinite") from error
+    except RuntimeError:  # exactly singular
+        return None
     pivots = lu.U.diagonal()
     if pivots.min() <= 0 or (lu.perm_r != lu.perm_c).any():
-        raise ValueError("is not positive semidefinite")
+        return None
     return sparse.csr_array(sparse.csr_array(lu.L)[lu.perm_r] @ sparse.diags_array(np.sqrt(pivots)))

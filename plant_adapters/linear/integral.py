@@ -25,14 +25,14 @@ from plant_adapters.interface import (
 )
 
 
-def targeted(zone: ZoneSpec) -> Ints:
+def targeted_observations(zone: ZoneSpec) -> Ints:
     """The observations whose errors are summed."""
     return np.flatnonzero(np.isfinite(zone.target) & ~zone.exogenous)
 
 
-def widened(zone: ZoneSpec) -> ZoneSpec:
+def with_integral_observations(zone: ZoneSpec) -> ZoneSpec:
     """`zone` with its integrals after its other observations, and no gain on them yet."""
-    names = [f"{zone.observations[k]}_integral" for k in targeted(zone)]
+    names = [f"{zone.observations[k]}_integral" for k in targeted_observations(zone)]
     return replace(
         zone,
         observations=(*zone.observations, *names),
@@ -49,11 +49,13 @@ class _Integrals:
         places = [
             (row, column, len(zone.observations) + k)
             for row, zone in enumerate(zones)
-            for k, column in enumerate(targeted(zone))
+            for k, column in enumerate(targeted_observations(zone))
         ]
         self._rows, self._sources, self._columns = np.array(places, np.int64).reshape(-1, 3).T
         self._target = np.array([zones[row].target[column] for row, column, _ in places])
-        self._width = max(len(zone.observations) + len(targeted(zone)) for zone in zones)
+        self._width = max(
+            len(zone.observations) + len(targeted_observations(zone)) for zone in zones
+        )
         self._keep = 1 - 1 / memory_steps
         self.shown = np.zeros(len(places))  # in the latest readings
         self.due = np.zeros(len(places))  # in the next
@@ -77,7 +79,7 @@ class IntegralSimulator:
     """A `Simulator` with integrals, which can do whatever else the one inside it can."""
 
     def __init__(self, inner: Simulator, memory_steps: int) -> None:
-        self.zones = [widened(zone) for zone in inner.zones]
+        self.zones = [with_integral_observations(zone) for zone in inner.zones]
         self.edges, self.dt_s, self.close = inner.edges, inner.dt_s, inner.close
         self._inner = inner
         self._integrals = _Integrals(inner.zones, memory_steps)
@@ -137,7 +139,7 @@ class IntegralLivePlant:
     """A `LivePlant` whose zones have integrals."""
 
     def __init__(self, inner: LivePlant, memory_steps: int) -> None:
-        self.zones = [widened(zone) for zone in inner.zones]
+        self.zones = [with_integral_observations(zone) for zone in inner.zones]
         self.edges, self.dt_s = inner.edges, inner.dt_s
         self._inner, self._memory_steps = inner, memory_steps
 

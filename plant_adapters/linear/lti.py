@@ -58,7 +58,7 @@ def lti_plant(
         raise ValueError(f"A: must be square, but is {n}×{A.shape[1]}")
     if B.shape[0] != n:
         raise ValueError(f"B: needs one row per state ({n}), but is {B.shape[0]}×{B.shape[1]}")
-    zones = _shares(agents, n, B.shape[1], feedforward)
+    zones = _linear_zones(agents, n, B.shape[1], feedforward)
     exogenous = _out_of_reach(A, B)
     for state in feedforward:
         if not exogenous[state]:
@@ -68,23 +68,17 @@ def lti_plant(
     edges = _coupled_agents(A, B, zones)
     offset = arrays.vector("offset", offset, n, "state")
     covariance = sparse.csr_array(arrays.square("noise_cov", noise_cov, n, "state"))
-    factor = _factor(covariance)
+    factor = noise_factor("noise_cov", covariance)
     if continuous:
         if dt_s is None:
             raise ValueError("dt_s: a continuous model needs the length of a step")
         drive = sparse.hstack([B, sparse.csr_array(offset[:, None])], format="csr")
         A, drive, covariance = discretise(A, drive, covariance, dt_s)
-        B, offset, factor = drive[:, :-1], drive[:, [-1]].toarray().ravel(), _factor(covariance)
+        B, offset = drive[:, :-1], drive[:, [-1]].toarray().ravel()
+        factor = noise_factor("noise_cov", covariance)
     target, x0 = arrays.vector("target", target, n, "state"), arrays.vector("x0", x0, n, "state")
     model = LinearModel(A, B, offset, factor, target, x0, zones)
-    return LinearPlant(model, _specs(agents, model, exogenous), edges, dt_s)
-
-
-def _factor(covariance: sparse.csr_array) -> sparse.csr_array:
-    try:
-        return noise_factor(covariance)
-    except ValueError as error:
-        raise ValueError(f"noise_cov: {error}") from error
+    return LinearPlant(model, _zone_specs(agents, model, exogenous), edges, dt_s)
 
 
 def _indices(key: str, given: Sequence[int], size: int, what: str) -> Ints:
@@ -96,7 +90,7 @@ def _indices(key: str, given: Sequence[int], size: int, what: str) -> Ints:
     return np.array(given, np.int64)
 
 
-def _shares(
+def _linear_zones(
     agents: Sequence[LtiAgent], n: int, m: int, feedforward: Sequence[int]
 ) -> tuple[LinearZone, ...]:
     if not agents:
@@ -132,7 +126,7 @@ def _shares(
     return tuple(zones)
 
 
-def _specs(agents: Sequence[LtiAgent], model: LinearModel, exogenous: Bools) -> list[ZoneSpec]:
+def _zone_specs(agents: Sequence[LtiAgent], model: LinearModel, exogenous: Bools) -> list[ZoneSpec]:
     biases = [
         arrays.vector(f"agent[{a}].bias", agent.bias, len(agent.controls), "input")
         for a, agent in enumerate(agents)

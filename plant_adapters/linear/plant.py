@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from plant_adapters.interface import Bools, Floats, Ints, Readings, ZoneSpec
-from plant_adapters.linear.integral import targeted, widened
+from plant_adapters.linear.integral import targeted_observations, with_integral_observations
 from plant_adapters.linear.model import LinearModel
-from plant_adapters.noise import chunk_steps, noise_chunk
+from plant_adapters.noise import StepDraws
 
 _DENSE_ENTRIES = 20_000  # below this, a sparse product costs more in overhead than it saves
 
@@ -38,10 +38,8 @@ class LinearPlant:
         self.changes = dict(sorted((changes or {}).items()))
         self.reset_steps = 0
         self._later = [(k, replace(model, offset=o)) for k, o in reversed(self.changes.items())]
-        self._seed = 0
-        self._steps = 0
-        self._x = model.x0
-        self._noise = (-1, np.empty(0))  # a chunk's number, and its draws
+        self._steps, self._x = 0, model.x0
+        self._noise = StepDraws(0, model.noise_factor.shape[1])
 
     def model_at(self, step: int) -> LinearModel:
         """The model that takes the plant from `step` to the next."""
@@ -53,7 +51,7 @@ class LinearPlant:
         summed: list[int] = []
         zones = []
         for zone, spec in zip(model.zones, self.zones, strict=True):
-            states = zone.observes[targeted(spec)]
+            states = zone.observes[targeted_observations(spec)]
             own = n + len(summed) + np.arange(len(states))
             zones.append(replace(zone, observes=np.append(zone.observes, own)))
             summed += states.tolist()
@@ -68,29 +66,29 @@ class LinearPlant:
         target, x0 = np.pad(model.target, (0, k)), np.pad(model.x0, (0, k))
         return LinearPlant(
             LinearModel(A, B, np.append(model.offset, errors), noise, target, x0, tuple(zones)),
-            [widened(spec) for spec in self.zones],
+            [with_integral_observations(spec) for spec in self.zones],
             self.edges,
             self.dt_s,
             {step: np.append(offset, errors) for step, offset in self.changes.items()},
         )
 
     def start(self, seed: int) -> Readings:
-        self._seed, self._steps, self._x = seed, 0, self.model.x0
-        self._noise = (-1, np.empty(0))
+        self._steps, self._x = 0, self.model.x0
+        self._noise = StepDraws(seed, self.model.noise_factor.shape[1])
         return self._unstepped()
 
     def step(self, inputs: Floats) -> Readings:
-        layout = self._layout
-        applied = np.minimum(np.maximum(inputs, layout.low), layout.high)
+        matrices = self._matrices
+        applied = np.minimum(np.maximum(inputs, matrices.low), matrices.high)
         # A run that diverges is reported from its readings, not by NumPy's warnings.
         with np.errstate(over="ignore", invalid="ignore"):
-            x, cost = layout.advance(self._x, applied)
+            x, cost = matrices.advance(self._x, applied)
             x += self.model_at(self._steps).offset
-            x += self._noise_now()
+            x += matrices.noise_factor @ self._noise.at(self._steps)
         self._steps += 1
         restart = self.reset_steps and self._steps % self.reset_steps == 0
         self._x = self.model.x0 if restart else x
-        return Readings(layout.observe(self._x), cost, applied, np.ones(len(cost), np.bool_))
+        return Readings(matrices.observe(self._x), cost, applied, np.ones(len(cost), np.bool_))
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -106,19 +104,11 @@ class LinearPlant:
         return self._unstepped()
 
     @cached_property
-    def _layout(self) -> "_Layout":
-        return _Layout(self.model, self.zones)
+    def _matrices(self) -> "_StepMatrices":
+        return _StepMatrices(self.model, self.zones)
 
     def _unstepped(self) -> Readings:
-        return Readings.blank(self.zones)._replace(observation=self._layout.observe(self._x))
-
-    def _noise_now(self) -> Floats:
-        factor = self.model.noise_factor
-        chunk, row = divmod(self._steps, chunk_steps(factor.shape[1]))
-        if chunk != self._noise[0]:
-            self._noise = (chunk, noise_chunk(self._seed, chunk, factor.shape[1]))
-        noise: Floats = self._layout.noise_factor @ self._noise[1][row]
-        return noise
+        return Readings.blank(self.zones)._replace(observation=self._matrices.observe(self._x))
 
 
 def cost_form(model: LinearModel) -> tuple[Ints, Ints, sparse.coo_array]:
@@ -139,25 +129,25 @@ def cost_form(model: LinearModel) -> tuple[Ints, Ints, sparse.coo_array]:
     return np.concatenate(parts), block // 2, weights
 
 
-class _Layout:
+class _StepMatrices:
     """A model rearranged so that one step is a few whole-plant products."""
 
     def __init__(self, model: LinearModel, specs: Sequence[ZoneSpec]) -> None:
         n_states, n_inputs = model.B.shape
         zones = model.zones
-        self._observed = _filled([len(zone.observes) for zone in zones])
+        self._observed = _unpadded([len(zone.observes) for zone in zones])
         self._observes = np.concatenate([zone.observes for zone in zones])
-        self._controlled = _filled([len(zone.controls) for zone in zones])
+        self._controlled = _unpadded([len(zone.controls) for zone in zones])
         self._controls = n_states + np.concatenate([zone.controls for zone in zones])
         self.low, self.high = np.zeros((2, *self._controlled.shape))
         self.low[self._controlled] = np.concatenate([spec.low for spec in specs])
         self.high[self._controlled] = np.concatenate([spec.high for spec in specs])
-        self.noise_factor = _fastest(model.noise_factor)
-        self._dynamics = _fastest(sparse.hstack([model.A, model.B]))
+        self.noise_factor = _dense_if_faster(model.noise_factor)
+        self._dynamics = _dense_if_faster(sparse.hstack([model.A, model.B]))
         self._xu = np.zeros(n_states + n_inputs)
         self._weighed, self._owner, weights = cost_form(model)
         self._target = np.concatenate([model.target, np.zeros(n_inputs)])[self._weighed]
-        self._weights = _fastest(weights)
+        self._weights = _dense_if_faster(weights)
 
     def observe(self, x: Floats) -> Floats:
         """Every zone's observation (n, p)."""
@@ -175,12 +165,12 @@ class _Layout:
         return self._dynamics @ xu, np.asarray(cost, np.float64)
 
 
-def _filled(lengths: Sequence[int]) -> Bools:
+def _unpadded(lengths: Sequence[int]) -> Bools:
     """Which entries of a padded array belong to rows of these lengths."""
     return np.arange(max(lengths)) < np.array(lengths)[:, None]
 
 
-def _fastest(given: Any) -> Floats | sparse.csr_array:
+def _dense_if_faster(given: Any) -> Floats | sparse.csr_array:
     """A matrix in the form that multiplies a vector soonest."""
     matrix: sparse.csr_array = sparse.csr_array(given)
     entries = matrix.shape[0] * matrix.shape[1]

@@ -7,7 +7,7 @@ import marl
 from marl import analysis
 from marl.wiring import build_plant
 from plant_adapters.linear.building import grid_walls
-from plant_adapters.noise import chunk_steps, noise_chunk
+from plant_adapters.noise import StepDraws, chunk_steps
 
 
 def building(policy=None, **keys):
@@ -31,7 +31,9 @@ def test_steps_follow_the_defining_equation():
     x = plant.start(7).observation[:, 0]
     assert x.tolist() == [30] * 4
     for w, u in zip(
-        noise_chunk(7, 0, 4), np.random.default_rng(0).normal(size=(20, 4)), strict=False
+        map(StepDraws(7, 4).at, range(20)),
+        np.random.default_rng(0).normal(size=(20, 4)),
+        strict=False,
     ):
         readings = plant.step(u[:, None])
         assert readings.cost == pytest.approx((x - target) ** 2 + 0.01 * u**2)

@@ -74,7 +74,7 @@ def test_any_covariance_has_a_factor_whatever_its_rank_and_units(seed, n, rank):
     rng = np.random.default_rng(seed)
     root = rng.normal(size=(n, rank)) * (rng.random((n, rank)) < 0.6)
     units = 10.0 ** rng.integers(-6, 6, n)
-    factor = noise_factor(sparse.csr_array(np.outer(units, units) * (root @ root.T))).toarray()
+    factor = noise_factor("W", sparse.csr_array(np.outer(units, units) * (root @ root.T))).toarray()
     assert factor @ factor.T / np.outer(units, units) == pytest.approx(root @ root.T, abs=1e-8)
 
 

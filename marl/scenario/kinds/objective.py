@@ -12,7 +12,7 @@ from marl.scenario.kinds.python import users_object
 from plant_adapters.interface import Floats, PlantError, ZoneSpec
 
 if TYPE_CHECKING:
-    from plant_adapters.examples.objective import ObjectivePlant
+    from plant_adapters.examples.static_objective import ObjectivePlant
 
 _REFERENCES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 
@@ -46,7 +46,7 @@ class Objective(StaticKind):
 
     def build(self, context: Context) -> "ObjectivePlant":
         from plant_adapters import arrays
-        from plant_adapters.examples.objective import ObjectivePlant
+        from plant_adapters.examples.static_objective import ObjectivePlant
 
         starts = _rows("start", self.start)
         noise = arrays.vector("noise", self.noise, len(starts), "agent")

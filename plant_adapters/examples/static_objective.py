@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from plant_adapters.interface import Floats, PlantError, Readings, ZoneSpec
 from plant_adapters.noise import noise_generator
 
-_FARTHEST = 1e15  # input scales from zero, beyond which an input has run away
+_RUNAWAY_SCALES = 1e15  # input scales from zero, beyond which an input has run away
 
 
 class ObjectivePlant:
@@ -33,8 +33,8 @@ class ObjectivePlant:
         self._filled = np.arange(widths.max()) < widths[:, None]
         self._low = np.concatenate([zone.low for zone in zones])
         self._high = np.concatenate([zone.high for zone in zones])
-        self._farthest = np.repeat([_FARTHEST * zone.input_scale for zone in zones], widths)
-        self._farthest[np.isfinite(self._high - self._low)] = np.inf
+        self._runaway = np.repeat([_RUNAWAY_SCALES * zone.input_scale for zone in zones], widths)
+        self._runaway[np.isfinite(self._high - self._low)] = np.inf
         self._seed = self._steps = 0
 
     def costs(self, x: Floats) -> Floats:
@@ -55,7 +55,7 @@ class ObjectivePlant:
 
     def step(self, inputs: Floats) -> Readings:
         x = np.minimum(np.maximum(inputs[self._filled], self._low), self._high)
-        if not (np.abs(x) <= self._farthest).all():
+        if not (np.abs(x) <= self._runaway).all():
             raise PlantError("the inputs diverged: the objective may have no minimum; set limits")
         applied = np.zeros(self._filled.shape)
         applied[self._filled] = x
