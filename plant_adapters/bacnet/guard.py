@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from plant_adapters.bacnet.budget import Budget
-from plant_adapters.bacnet.lever import Lever, Write, overridden, same
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, Point
 from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.steering import Offsets, steering_for
+from plant_adapters.bacnet.writable import WritablePoint, Write, nearly_equal, overridden
 from plant_adapters.interface import Floats, Readings
 
 MAX_READING_AGE_S = 60.0  # or one step, if that is longer; nothing is written on an older poll
@@ -22,7 +22,7 @@ _HYSTERESIS = 0.75  # of the resolution, so that noise around a rounding edge wr
 
 
 class Move(NamedTuple):
-    lever: Lever
+    writable: WritablePoint
     value: float | None  # None releases
 
 
@@ -33,9 +33,11 @@ class Guard:
         self._setup, self._safety = setup, safety
         self._max_age_s = max(dt_s, MAX_READING_AGE_S)
         self._sensors = Sensors(setup, safety.stale_after_s)
-        self.levers = [Lever(point, setup.command, safety.priority) for point in setup.controls]
-        self.budgets = {lever.point.object: Budget() for lever in self.levers}
-        self._steering = steering_for(setup, self.levers)
+        self.writables = [
+            WritablePoint(point, setup.command, safety.priority) for point in setup.controls
+        ]
+        self.budgets = {writable.point.object: Budget() for writable in self.writables}
+        self._steering = steering_for(setup, self.writables)
         self.spec, self.driven = self._steering.spec, self._steering.driven
         self.problems = ["not read yet"]
         self._samples: Samples = {}
@@ -45,18 +47,18 @@ class Guard:
         self._ours = safety.write  # all through the step that is running
         self._known = False  # every write since the last reading has been read back
         self._unanswered: set[Point] = set()  # whose last write may not have landed
-        self._moved: list[Lever] = []  # since the last reading
+        self._moved: list[WritablePoint] = []  # since the last reading
         self._adopting = safety.write
 
     def see(self, samples: Samples, now_s: float) -> Readings:
         """Take in a poll of all the zone's points, and report on the step that it ends."""
         steering, rules, first = self._steering, self._setup.rules, not self._samples
         now = self._sensors.see(samples, now_s)
-        began, baselines = steering.levels, [lever.baseline for lever in self.driven]
+        began, baselines = steering.levels, [writable.baseline for writable in self.driven]
         self._seen_s, self._temperature_c = now_s, now.temperature_c
         self._inspect(samples, now_s, now.problems, settled=True)
         # Where the schedule has moved a baseline, the step ran on the offset that it began with.
-        steady = [*map(same, baselines, (lever.baseline for lever in self.driven))]
+        steady = [*map(nearly_equal, baselines, (writable.baseline for writable in self.driven))]
         applied = np.where(steady, steering.levels, began) + (np.nan if self.problems else 0.0)
         cost = rules.cost(now.temperature_c - self._setup.target_c, now.effort, now.occupied)
         return Readings(
@@ -92,23 +94,23 @@ class Guard:
             return []
         # Restoring a value unseen could undo a person's change. Emptying our slot cannot.
         return [
-            Move(lever, None)
-            for lever in self.release_order()
-            if lever.held and (lever.slotted or not self._samples[lever.point].error)
+            Move(writable, None)
+            for writable in self.release_order()
+            if writable.held and (writable.slotted or not self._samples[writable.point].error)
         ]
 
-    def release_order(self) -> list[Lever]:
-        """Every lever, so ordered that the setpoints do not cross on their way back."""
+    def release_order(self) -> list[WritablePoint]:
+        """Every point, so ordered that the setpoints do not cross on their way back."""
         ordered = [self.driven[k] for k in self._steering.order(None)]
-        return ordered + [lever for lever in self.levers if lever not in ordered]
+        return ordered + [writable for writable in self.writables if writable not in ordered]
 
     def start(self, move: Move) -> Write:
         """Count a move as made. It must be in the journal before it is sent."""
-        self.budgets[move.lever.point.object].spent += _price(move)
+        self.budgets[move.writable.point.object].spent += _price(move)
         self._known = False
-        self._unanswered.discard(move.lever.point)
-        self._moved.append(move.lever)
-        return move.lever.set(move.value)
+        self._unanswered.discard(move.writable.point)
+        self._moved.append(move.writable)
+        return move.writable.set(move.value)
 
     def failed(self, refusal: str | None, now_s: float) -> None:
         """The move just started was refused, for this reason, or went unanswered."""
@@ -119,37 +121,37 @@ class Guard:
 
     def confirm(self, read_back: Samples, now_s: float) -> None:
         """Take in the controls, read again right after moves."""
-        for role, lever in zip(self._steering.roles, self.levers, strict=True):
-            if self._was_pushed(lever, read_back[lever.point]):
+        for role, writable in zip(self._steering.roles, self.writables, strict=True):
+            if self._was_pushed(writable, read_back[writable.point]):
                 assert isinstance(self._steering, Offsets)
                 self._steering.keep_apart({**self._samples, **read_back})
                 self._hold_off(f"{role}: the device moved it along with the other", now_s)
-                if not lever.slotted:
-                    lever.echo = lever.place(read_back[lever.point])
-                    lever.adopt()
+                if not writable.slotted:
+                    writable.echo = writable.place(read_back[writable.point])
+                    writable.adopt()
         self._inspect({**self._samples, **read_back}, now_s, self.problems, settled=False)
 
-    def _was_pushed(self, lever: Lever, sample: Sample) -> bool:
+    def _was_pushed(self, writable: WritablePoint, sample: Sample) -> bool:
         ours_in_force = any(other.held and not other.releasing for other in self._moved)
-        if self.problems or not ours_in_force or lever in self._moved or sample.error:
+        if self.problems or not ours_in_force or writable in self._moved or sample.error:
             return False
-        return math.isfinite(sample.value) and not same(
-            sample.value, self._samples[lever.point].value
+        return math.isfinite(sample.value) and not nearly_equal(
+            sample.value, self._samples[writable.point].value
         )
 
     def _inspect(self, samples: Samples, now_s: float, problems: list[str], settled: bool) -> None:
         """Follow the controls, and add to `problems`. A device may take a moment to obey."""
         self._samples, self._moved, self._known = samples, [], True
         obstacles = []
-        for role, lever in zip(self._steering.roles, self.levers, strict=True):
-            sample = samples[lever.point]
-            if not sample.error and lever.see(sample) and lever in self.driven:
-                self._hold_off(f"{role} ({lever.point.object}): changed by someone else", now_s)
-            obstacles.append(doubt(role, lever.point, sample))
+        for role, writable in zip(self._steering.roles, self.writables, strict=True):
+            sample = samples[writable.point]
+            if not sample.error and writable.see(sample) and writable in self.driven:
+                self._hold_off(f"{role} ({writable.point.object}): changed by someone else", now_s)
+            obstacles.append(doubt(role, writable.point, sample))
         if not any(obstacles):
             last = self._steering.see(samples, self._temperature_c)
             self._adopt_leftovers()
-            obstacles = [*map(self._obstacle, self._steering.roles, self.levers)]
+            obstacles = [*map(self._obstacle, self._steering.roles, self.writables)]
             obstacles.append(None if any(obstacles) else last)
         if settled and not problems and not any(obstacles):
             obstacles.append(self._disobedience(now_s))
@@ -157,31 +159,31 @@ class Guard:
         self.problems = list(dict.fromkeys(filter(None, (*problems, *obstacles))))
         self._ours = self._ours and not self.problems
 
-    def _obstacle(self, role: str, lever: Lever) -> str | None:
-        sample, driven = self._samples[lever.point], lever in self.driven
-        cause = lever.obstacle(sample) if driven else overridden(sample, OPERATOR_PRIORITY)
-        return cause and f"{role} ({lever.point.object}): {cause}"
+    def _obstacle(self, role: str, writable: WritablePoint) -> str | None:
+        sample, driven = self._samples[writable.point], writable in self.driven
+        cause = writable.obstacle(sample) if driven else overridden(sample, OPERATOR_PRIORITY)
+        return cause and f"{role} ({writable.point.object}): {cause}"
 
     def _adopt_leftovers(self) -> None:
         """At the start, take a value in our slot that we could have written as a lost run's."""
-        for lever in self.driven if self._adopting else ():
-            left, baseline = lever.echo if lever.slotted else None, lever.baseline
-            if left is not None and baseline is not None and abs(left - baseline) <= lever.slack:
-                lever.adopt()
+        for writable in self.driven if self._adopting else ():
+            left, baseline = writable.echo if writable.slotted else None, writable.baseline
+            if left is not None and baseline is not None and abs(left - baseline) <= writable.slack:
+                writable.adopt()
         self._adopting = False
 
     def _disobedience(self, now_s: float) -> str | None:
         """Whether what we sent is in force: a write may be acknowledged and have no effect."""
         steering = self._steering
-        for k, lever in enumerate(self.driven):
-            if not lever.held or lever.sent is None:
+        for k, writable in enumerate(self.driven):
+            if not writable.held or writable.sent is None:
                 continue
-            if lever.releasing:
-                return f"{lever.point.object}: its release has not taken effect yet"
-            sent = steering.levels_of([lever.sent] * len(self.driven))[k]
+            if writable.releasing:
+                return f"{writable.point.object}: its release has not taken effect yet"
+            sent = steering.levels_of([writable.sent] * len(self.driven))[k]
             if abs(sent - steering.levels[k]) > steering.tolerance:
-                problem = f"{lever.point.object}: does not follow what is written to it"
-                if lever.point not in self._unanswered:
+                problem = f"{writable.point.object}: does not follow what is written to it"
+                if writable.point not in self._unanswered:
                     self._hold_off(problem, now_s)
                 return problem
         return None
@@ -191,22 +193,24 @@ class Guard:
         self._resume_s, self._pause = now_s + safety.resume_after_s / safety.speedup, cause
 
     def _affords(self, move: Move, now_s: float) -> bool:
-        budget, safety = self.budgets[move.lever.point.object], self._safety
+        budget, safety = self.budgets[move.writable.point.object], self._safety
         budget.refill(now_s, safety.max_writes_per_day, safety.speedup)
         return move.value is None or budget.allows(_price(move), safety.max_writes_per_day)
 
     def _changes(self, move: Move) -> bool:
-        lever = move.lever
+        writable = move.writable
         if move.value is None:
-            return lever.held
-        if not lever.held or lever.releasing or lever.echo is None:
+            return writable.held
+        if not writable.held or writable.releasing or writable.echo is None:
             return True
         # A device may round what it has acknowledged, and sending that again would not help.
-        return not same(move.value, lever.echo if lever.point in self._unanswered else lever.sent)
+        return not nearly_equal(
+            move.value, writable.echo if writable.point in self._unanswered else writable.sent
+        )
 
 
 def _price(move: Move) -> int:
     """Taking a point costs its release too."""
     if move.value is None:
         return 0
-    return 1 if move.lever.held and not move.lever.releasing else 2
+    return 1 if move.writable.held and not move.writable.releasing else 2

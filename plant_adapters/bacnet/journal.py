@@ -19,8 +19,8 @@ from typing import Self
 from pydantic import BaseModel
 
 from plant_adapters.bacnet.budget import Budget
-from plant_adapters.bacnet.lever import Lever
 from plant_adapters.bacnet.names import Point
+from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.interface import PlantError
 
 VERSION = 1
@@ -34,7 +34,7 @@ class Entry(BaseModel):
     version: int = VERSION
     site: str = ""  # the folder of the site file
     saved_s: float = 0.0
-    held: list[Lever] = []
+    held: list[WritablePoint] = []
     budgets: dict[str, Budget] = {}  # by object, so that a restart does not reset the daily cap
 
 
@@ -43,7 +43,7 @@ def user_folder() -> Path:
     return Path(state, "marl", "journal")
 
 
-def page_name(point: Point) -> str:
+def journal_name(point: Point) -> str:
     """The file of the zone whose first control is `point`."""
     return re.sub(r"[^\w.-]", "_", f"{point.address}_{point.object}") + ".json"
 
@@ -88,12 +88,12 @@ class Journal:
         return max(entries, key=lambda entry: (bool(entry.held), entry.saved_s), default=Entry())
 
 
-class Page:
+class ZoneJournal:
     """The sole right to one zone's file, which ends with the process however that dies."""
 
     def __init__(self, journal: Journal, name: str, create: bool = True) -> None:
         self._journal, self._name = journal, name
-        self._saved: list[Lever] | None = None
+        self._saved: list[WritablePoint] | None = None
         with ExitStack() as locks:
             for folder in journal.folders:
                 try:
@@ -119,13 +119,13 @@ class Page:
     def read(self) -> Entry:
         return self._journal.read(self._name)
 
-    def is_behind(self, levers: Iterable[Lever]) -> bool:
-        held = [lever for lever in levers if lever.held]
+    def is_behind(self, writables: Iterable[WritablePoint]) -> bool:
+        held = [writable for writable in writables if writable.held]
         return bool(self._journal.folders) and held != self._saved
 
-    def save(self, levers: Iterable[Lever], budgets: dict[str, Budget]) -> None:
-        """Record those of `levers` that are held. `OSError` says that the first copy failed."""
-        journal, held = self._journal, [lever for lever in levers if lever.held]
+    def save(self, writables: Iterable[WritablePoint], budgets: dict[str, Budget]) -> None:
+        """Record those of `writables` that are held. `OSError` says that the first copy failed."""
+        journal, held = self._journal, [writable for writable in writables if writable.held]
         entry = Entry(site=journal.site, saved_s=time.time(), held=held, budgets=budgets)
         errors: list[OSError | None] = []
         for folder in journal.folders:

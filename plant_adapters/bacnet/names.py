@@ -155,8 +155,9 @@ def unit_name(units: str | int) -> str | None:
 
 @cache
 def _names(enumeration: type[ObjectType]) -> dict[str, str]:
-    values = (value for value in vars(enumeration).values() if type(value) is int)
-    return {plain(name): name for name in map(str, map(enumeration, values)) if not name.isdigit()}
+    members = (key for key, value in vars(enumeration).items() if type(value) is int)
+    names = (str(enumeration(key)) for key in members if not key.startswith("_"))
+    return {plain(name): name for name in names}
 
 
 def _port(text: str, lowest: int) -> int:

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from plant_adapters.bacnet.client import Client, SilenceError
 from plant_adapters.bacnet.codec import Answer, Ref, Refusal
-from plant_adapters.bacnet.lever import Write
 from plant_adapters.bacnet.names import SLOTS, Point, unit_name
 from plant_adapters.bacnet.sensing import Sample
+from plant_adapters.bacnet.writable import Write
 
 T = TypeVar("T")
 

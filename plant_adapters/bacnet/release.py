@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from plant_adapters.bacnet.client import Client, Network, SilenceError
-from plant_adapters.bacnet.journal import Journal, Page, page_name
-from plant_adapters.bacnet.lever import Lever
+from plant_adapters.bacnet.journal import Journal, ZoneJournal, journal_name
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.polling import poll, send
 from plant_adapters.bacnet.site import Safety, ZoneSetup
+from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.interface import PlantError
 
 PATIENCE_S = 20.0  # or this many timeouts, if that is longer:
@@ -25,46 +25,46 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
 
 
-async def release(client: Client, levers: Sequence[Lever]) -> Outcome:
-    """Release the held `levers` in order, until each is seen to be free or patience runs out."""
+async def release(client: Client, writables: Sequence[WritablePoint]) -> Outcome:
+    """Release the held `writables` in order, until each is seen to be free or patience runs out."""
     outcome, pause_s = Outcome(), _PAUSE_S
-    causes = {lever.point: "no answer in time" for lever in levers}
+    causes = {writable.point: "no answer in time" for writable in writables}
     patience_s = max(PATIENCE_S, PATIENCE_TIMEOUTS * client.network.timeout_s)
     with suppress(TimeoutError):
         async with asyncio.timeout(patience_s):
-            while await release_round(client, levers, causes, outcome.released):
+            while await release_round(client, writables, causes, outcome.released):
                 await asyncio.sleep(pause_s)
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
     outcome.failures = [
-        f"{lever.point} may still hold our value: {causes[lever.point]}"
-        for lever in levers
-        if lever.held
+        f"{writable.point} may still hold our value: {causes[writable.point]}"
+        for writable in writables
+        if writable.held
     ]
     return outcome
 
 
 async def release_round(
-    client: Client, levers: Sequence[Lever], causes: dict[Point, str], found: list[Point]
+    client: Client, writables: Sequence[WritablePoint], causes: dict[Point, str], found: list[Point]
 ) -> bool:
     """Look, and release what is still ours. True if another round is needed to be sure."""
-    held = [lever for lever in levers if lever.held]
-    samples = await poll(client, (), [lever.point for lever in held])
-    for lever in held:
-        point, sample = lever.point, samples[lever.point]
+    held = [writable for writable in writables if writable.held]
+    samples = await poll(client, (), [writable.point for writable in held])
+    for writable in held:
+        point, sample = writable.point, samples[writable.point]
         if sample.error:
             causes[point] = sample.error
         else:
-            lever.see(sample)
-            if lever.slotted and sample.slots is None:
-                lever.held = False
-            elif lever.held and lever.echo is not None and point not in found:
+            writable.see(sample)
+            if writable.slotted and sample.slots is None:
+                writable.held = False
+            elif writable.held and writable.echo is not None and point not in found:
                 found.append(point)
         # Our slot can be emptied unseen, which works even if only the answers get lost.
-        if lever.held and (lever.slotted or not sample.error):
+        if writable.held and (writable.slotted or not sample.error):
             with suppress(SilenceError):
-                refusal = await send(client, lever.set(None))
+                refusal = await send(client, writable.set(None))
                 causes[point] = refusal or sample.error or "it acknowledges and keeps the value"
-    return any(lever.held for lever in levers)
+    return any(writable.held for writable in writables)
 
 
 async def release_site(
@@ -76,43 +76,47 @@ async def release_site(
     Without one, the journal may be another user's or lost, so a site that writes also has our slot
     emptied in every zone.
     """
-    zones = {page_name(setup.controls[0]): setup for setup in setups}
+    zones = {journal_name(setup.controls[0]): setup for setup in setups}
     names = journal.names_of_run()
     sweeping = safety.write and not names
     names = names or journal.names_of_site(zones) | set(zones if sweeping else ())
 
-    async def release_page(name: str) -> Outcome:
+    async def release_zone(name: str) -> Outcome:
         slots = _slots(zones[name], safety.priority) if name in zones else []
         try:
-            with Page(journal, name, create=False) as page:
-                return await _release_page(client, page, slots, sweeping)
+            with ZoneJournal(journal, name, create=False) as zone_journal:
+                return await _release_listed(client, zone_journal, slots, sweeping)
         except PlantError as error:
             return Outcome(failures=[str(error)])
 
     async with Client.beside(network) as client:
-        outcomes = await asyncio.gather(*map(release_page, sorted(names)))
+        outcomes = await asyncio.gather(*map(release_zone, sorted(names)))
     return Outcome(
         [point for outcome in outcomes for point in outcome.released],
         [failure for outcome in outcomes for failure in outcome.failures],
     )
 
 
-async def _release_page(client: Client, page: Page, slots: list[Lever], sweeping: bool) -> Outcome:
+async def _release_listed(
+    client: Client, zone_journal: ZoneJournal, slots: list[WritablePoint], sweeping: bool
+) -> Outcome:
     try:
-        entry = page.read()
+        entry = zone_journal.read()
     except ValueError as error:
         outcome = await release(client, slots)
         outcome.failures.append(str(error))
         return outcome
-    listed = {(lever.point, lever.priority) for lever in entry.held}
+    listed = {(writable.point, writable.priority) for writable in entry.held}
     unlisted = [slot for slot in slots if sweeping and (slot.point, slot.priority) not in listed]
     outcome = await release(client, entry.held + unlisted)
     if listed:
         with suppress(OSError):  # the next release then finds these points free
-            page.save(entry.held, entry.budgets)
+            zone_journal.save(entry.held, entry.budgets)
     return outcome
 
 
-def _slots(setup: ZoneSetup, priority: int) -> list[Lever]:
+def _slots(setup: ZoneSetup, priority: int) -> list[WritablePoint]:
     controls = [] if setup.command == "relinquish-default" else setup.controls
-    return [Lever.whole_slot(point, priority) for point in (*controls, setup.heartbeat) if point]
+    return [
+        WritablePoint.whole_slot(point, priority) for point in (*controls, setup.heartbeat) if point
+    ]

@@ -1,6 +1,6 @@
 """From an agent's inputs to values for points: offsets on setpoints, or an output. No I/O.
 
-Both kinds take the zone's levers in the order of `ZoneSetup.controls`, and speak of each point's
+Both kinds take the zone's points in the order of `ZoneSetup.controls`, and speak of each point's
 level: its offset in K, or the output's value.
 """
 
@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from plant_adapters.bacnet.lever import Lever
 from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
 from plant_adapters.bacnet.site import Output, ZoneSetup
+from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.buildings.setpoints import MIN_GAP_K
 from plant_adapters.interface import Floats, ZoneSpec
 
@@ -26,13 +26,13 @@ class Offsets:
 
     tolerance = _ROUNDING_K  # between the level sent and the level in force
 
-    def __init__(self, setup: ZoneSetup, levers: Sequence[Lever]) -> None:
+    def __init__(self, setup: ZoneSetup, writables: Sequence[WritablePoint]) -> None:
         self._setup, self._rules = setup, setup.rules
         given = {"cooling": setup.cooling_setpoint, "heating": setup.heating_setpoint}
-        self._levers = dict(zip(filter(given.get, given), levers, strict=True))
-        self._moved = [side for side in self._levers if setup.rules.mode in (side, "both")]
-        self.roles = [f"{side}_setpoint" for side in self._levers]
-        self.driven = [self._levers[side] for side in self._moved]
+        self._writables = dict(zip(filter(given.get, given), writables, strict=True))
+        self._moved = [side for side in self._writables if setup.rules.mode in (side, "both")]
+        self.roles = [f"{side}_setpoint" for side in self._writables]
+        self.driven = [self._writables[side] for side in self._moved]
         self.spec = setup.rules.spec(setup.name, setup.target_c)
         self.resolution = setup.rules.resolution_k
         self._scales: dict[str, Scale] = {}
@@ -42,20 +42,20 @@ class Offsets:
 
     def see(self, samples: Samples, temperature_c: float) -> str | None:
         """Follow the baselines. Says why nothing may be written, if so."""
-        for side, lever in self._levers.items():
-            role, sample = f"{side}_setpoint ({lever.point.object})", samples[lever.point]
-            scale = scale_of(self._setup, lever.point, samples)
+        for side, writable in self._writables.items():
+            role, sample = f"{side}_setpoint ({writable.point.object})", samples[writable.point]
+            scale = scale_of(self._setup, writable.point, samples)
             if scale is None:
-                return lacks_units(f"{side}_setpoint", lever.point)
+                return lacks_units(f"{side}_setpoint", writable.point)
             self._scales[side] = scale
-            lever.slack = (self._rules.max_offset_k + _EPSILON) * scale.per_k
+            writable.slack = (self._rules.max_offset_k + _EPSILON) * scale.per_k
             if side not in self._moved:
                 self._bases_c[side] = scale.to_c(sample.value)
-            elif lever.baseline is None:
+            elif writable.baseline is None:
                 return f"{role}: has no relinquish default, so its baseline cannot be followed"
             else:
-                self._bases_c[side] = scale.to_c(lever.baseline)
-        self.levels = self.levels_of([samples[lever.point].value for lever in self.driven])
+                self._bases_c[side] = scale.to_c(writable.baseline)
+        self.levels = self.levels_of([samples[writable.point].value for writable in self.driven])
         if self._bases_c["cooling"] - self._bases_c["heating"] < MIN_GAP_K - _EPSILON:
             return f"without us, heating is not {MIN_GAP_K} K below cooling"
         return next(filter(None, map(self._problem, self._moved, self.levels)), None)
@@ -101,21 +101,21 @@ class Offsets:
     def keep_apart(self, samples: Samples) -> None:
         """Stay clear of the gap that the device has just enforced by moving a setpoint itself."""
         cooling_c, heating_c = (
-            self._scales[side].to_c(samples[lever.point].value)
-            for side, lever in self._levers.items()
+            self._scales[side].to_c(samples[writable.point].value)
+            for side, writable in self._writables.items()
         )
         gap_k = max(self._rules.min_gap_k, cooling_c - heating_c)
         self._rules = replace(self._rules, min_gap_k=gap_k)
 
     def _problem(self, side: str, offset_k: float) -> str | None:
-        lever, rules, base_c = self._levers[side], self._rules, self._bases_c[side]
-        role = f"{side}_setpoint ({lever.point.object})"
+        writable, rules, base_c = self._writables[side], self._rules, self._bases_c[side]
+        role = f"{side}_setpoint ({writable.point.object})"
         if not rules.min_setpoint_c - _EPSILON <= base_c <= rules.max_setpoint_c + _EPSILON:
             return (
                 f"{role}: its baseline of {base_c:.1f} °C is outside min_setpoint_c to "
                 "max_setpoint_c"
             )
-        if lever.echo is None and lever.slotted and abs(offset_k) > _ROUNDING_K:
+        if writable.echo is None and writable.slotted and abs(offset_k) > _ROUNDING_K:
             return f"{role}: its value comes from neither its priority array nor its default"
         return None
 
@@ -123,12 +123,12 @@ class Offsets:
 class Direct:
     """The one input is the output's value. A room outside the comfort limits is handed back."""
 
-    def __init__(self, setup: ZoneSetup, output: Output, lever: Lever) -> None:
+    def __init__(self, setup: ZoneSetup, output: Output, writable: WritablePoint) -> None:
         self._rules, self._output = setup.rules, output
-        self.roles, self.driven = ["output"], [lever]
+        self.roles, self.driven = ["output"], [writable]
         span = output.high - output.low
         self.resolution = min(span / _OUTPUT_STEPS, output.max_change)
-        lever.slack = self.tolerance = 2 * span / _OUTPUT_STEPS
+        writable.slack = self.tolerance = 2 * span / _OUTPUT_STEPS
         self.levels = np.zeros(1)
         room = setup.rules.spec(setup.name, setup.target_c)
         self.spec = ZoneSpec.of(
@@ -172,5 +172,5 @@ class Direct:
         return [0]
 
 
-def steering_for(setup: ZoneSetup, levers: Sequence[Lever]) -> Offsets | Direct:
-    return Direct(setup, setup.output, levers[0]) if setup.output else Offsets(setup, levers)
+def steering_for(setup: ZoneSetup, writables: Sequence[WritablePoint]) -> Offsets | Direct:
+    return Direct(setup, setup.output, writables[0]) if setup.output else Offsets(setup, writables)

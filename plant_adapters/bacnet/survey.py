@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from plant_adapters.bacnet.client import Client
 from plant_adapters.bacnet.guard import Guard
-from plant_adapters.bacnet.journal import page_name
+from plant_adapters.bacnet.journal import journal_name
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.polling import poll
@@ -49,7 +49,7 @@ async def _survey(client: Client, plant: BacnetPlant, setup: ZoneSetup) -> ZoneS
     guard = Guard(setup, replace(plant.safety, write=False), plant.dt_s)
     guard.see(samples, time.time())
     problems = guard.problems
-    if plant.journal.read(page_name(setup.controls[0])).held:
+    if plant.journal.read(journal_name(setup.controls[0])).held:
         problems = ["a run holds it, or was killed and needs marl release"]
     findings = [Finding(key, point, samples[point], point in controls) for key, point in points]
     return ZoneSurvey(setup.name, findings, problems)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from plant_adapters.bacnet.client import Client, SilenceError
 from plant_adapters.bacnet.guard import Guard, Move
-from plant_adapters.bacnet.journal import Journal, Page, page_name
-from plant_adapters.bacnet.lever import Lever, Write
+from plant_adapters.bacnet.journal import Journal, ZoneJournal, journal_name
 from plant_adapters.bacnet.polling import poll, send
 from plant_adapters.bacnet.release import release, release_round
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Safety, ZoneSetup
+from plant_adapters.bacnet.writable import WritablePoint, Write
 from plant_adapters.interface import Floats, PlantError, Readings
 
 T = TypeVar("T")
@@ -41,11 +41,11 @@ class BacnetZone:
         self._running: asyncio.Task[Any] | None = None
         self._closing: asyncio.Task[None] | None = None
         self._pulse = Sample(error="not read yet")
-        self._heartbeat: list[Lever] = []  # its claim, from the first beat
-        self._leftovers: list[Lever] = []  # a killed run's
+        self._heartbeat: list[WritablePoint] = []  # its claim, from the first beat
+        self._leftovers: list[WritablePoint] = []  # a killed run's
         self._said: dict[str, str | None] = {}
-        name = page_name(setup.controls[0])
-        self._page = self._open(journal, name) if safety.write else None
+        name = journal_name(setup.controls[0])
+        self._journal = self._open(journal, name) if safety.write else None
         if not safety.write and journal.read(name).held:
             log.warning("%s: an earlier run left a value in place; run marl release", setup.name)
 
@@ -61,8 +61,8 @@ class BacnetZone:
         self._closing = self._closing or asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
-    def _open(self, journal: Journal, name: str) -> Page:
-        page = Page(journal, name)
+    def _open(self, journal: Journal, name: str) -> ZoneJournal:
+        page = ZoneJournal(journal, name)
         try:
             entry = page.read()
             self._leftovers = entry.held
@@ -103,8 +103,8 @@ class BacnetZone:
     async def _write(self, inputs: Floats | None) -> None:
         moves = self._guard.plan(inputs, self._clock())
         if not self._safety.write:
-            for lever, value in moves:
-                self._say(lever.point.object, _rehearsal(lever, value), logging.INFO)
+            for writable, value in moves:
+                self._say(writable.point.object, _rehearsal(writable, value), logging.INFO)
             return
         await self._beat()
         await self._carry_out(moves)
@@ -135,7 +135,7 @@ class BacnetZone:
             return
         failure, priority = pulse.error, self._safety.priority if pulse.slots else None
         if priority and not failure:
-            self._heartbeat = [Lever.whole_slot(point, priority)]
+            self._heartbeat = [WritablePoint.whole_slot(point, priority)]
             failure = await self._record()
         rest = float(point.object.startswith("multi-state"))  # states count from 1
         write = Write(point, "present-value", rest + (pulse.value == rest), priority)
@@ -146,24 +146,24 @@ class BacnetZone:
     async def _close(self) -> None:
         if self._running:
             await asyncio.wait([self._running])
-        if self._page is None:
+        if self._journal is None:
             return
-        with self._page:
-            outcome = await release(self._client, self._levers())
+        with self._journal:
+            outcome = await release(self._client, self._writables())
             await self._record()
         if outcome.failures:
             raise PlantError(f"{'; '.join(outcome.failures)}; run marl release")
 
-    def _levers(self) -> list[Lever]:
+    def _writables(self) -> list[WritablePoint]:
         return [*self._leftovers, *self._guard.release_order(), *self._heartbeat]
 
     async def _record(self) -> str | None:
         """Bring the journal up to date, or say why it cannot be."""
-        levers = self._levers()
+        writables = self._writables()
         try:
-            if self._page and self._page.is_behind(levers):
+            if self._journal and self._journal.is_behind(writables):
                 # A memory card can take long enough to make other zones' requests time out.
-                await asyncio.to_thread(self._page.save, levers, self._guard.budgets)
+                await asyncio.to_thread(self._journal.save, writables, self._guard.budgets)
         except OSError as error:
             return f"the journal cannot be written: {error.strerror}"
         return None
@@ -183,7 +183,7 @@ class BacnetZone:
         self._said[topic] = news
 
 
-def _rehearsal(lever: Lever, value: float | None) -> str:
+def _rehearsal(writable: WritablePoint, value: float | None) -> str:
     if value is None:
-        return f"shadow mode: would leave {lever.point.object} at {lever.baseline:g}"
-    return f"shadow mode: would write {value:g} to {lever.point.object}"
+        return f"shadow mode: would leave {writable.point.object} at {writable.baseline:g}"
+    return f"shadow mode: would write {value:g} to {writable.point.object}"

@@ -98,7 +98,9 @@ def run(guard, device, events, judge):
         elif kind == "operator" and device.commandable:
             device.operator[point] = device.value(point)
         # A change that races an unanswered write cannot be told from that write's effect.
-        elif kind == "schedule" and (device.commandable or not any(x.unseen for x in guard.levers)):
+        elif kind == "schedule" and (
+            device.commandable or not any(x.unseen for x in guard.writables)
+        ):
             device.schedule(point, number)
         silence = dict.fromkeys((ROOM, COOL, HEAT), Sample(error="silent", silent=True))
         readings = guard.see(silence if kind == "silent" else device.samples(), now_s)

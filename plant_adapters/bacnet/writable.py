@@ -19,8 +19,8 @@ class Write(NamedTuple):
 
 
 @dataclass
-class Lever:
-    """Values are in the point's own units. A held lever is all that the journal needs to keep.
+class WritablePoint:
+    """Values are in the point's own units. A held point is all that the journal needs to keep.
 
     Our place in the point is a slot of its priority array or, where the site has opted in, a
     property that we overwrite and must restore.
@@ -54,8 +54,10 @@ class Lever:
             self.commandable = sample.slots is not None
         place, meddled = self.place(sample), False
         if not self.held:
-            meddled = not (self.slotted or self.baseline is None or same(place, self.baseline))
-        elif self.releasing and same(place, None if self.slotted else self.baseline):
+            meddled = not (
+                self.slotted or self.baseline is None or nearly_equal(place, self.baseline)
+            )
+        elif self.releasing and nearly_equal(place, None if self.slotted else self.baseline):
             self.held = False
         elif not self._is_ours(place, sample.units):
             self.held, meddled = False, True
@@ -113,7 +115,7 @@ class Lever:
         if place is None or self.sent is None:
             return False
         rounded = self.unseen and abs(place - self.sent) <= self.slack
-        return rounded or same(place, self.sent) or same(place, self.echo)
+        return rounded or nearly_equal(place, self.sent) or nearly_equal(place, self.echo)
 
 
 def overridden(sample: Sample, down_to: int) -> str | None:
@@ -124,7 +126,7 @@ def overridden(sample: Sample, down_to: int) -> str | None:
     return None
 
 
-def same(a: float | None, b: float | None) -> bool:
+def nearly_equal(a: float | None, b: float | None) -> bool:
     """Equal, as far as a device's 32-bit floats can tell."""
     if a is None or b is None:
         return a is b
