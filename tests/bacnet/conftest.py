@@ -66,7 +66,7 @@ class Room:
     async def kill(self):
         """Lose the process, as far as the devices and the journal can tell."""
         self.plants.remove(self.plant)
-        self.zone._page.close()
+        self.zone._journal.close()
         await self.plant._client.aclose()
 
 
