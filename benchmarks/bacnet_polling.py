@@ -36,7 +36,7 @@ READ = {
 def serve(pipe):
     async def main():
         scenario = load({"plant": {"kind": "thermostat", "grid": [1, DEVICES + 1]}})
-        building = build_plant(scenario).thermostats
+        building = build_plant(scenario).building
         pipe.send(
             Emulator(building, faults=[Fault(building.names[0], "silent", range(1))]).addresses
         )

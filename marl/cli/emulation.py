@@ -39,7 +39,7 @@ async def serve(request: Emulation) -> None:
         raise InputError(f'{scenario.source}: plant.kind: only "thermostat" can be emulated')
     with scenario.blaming("plant", type(kind).model_fields):
         plant = Thermostat.build(kind, Context(scenario.folder))
-    building = plant.thermostats
+    building = plant.building
     building.start(request.seed)
     try:
         faults = [Fault.parse(text, building.names) for text in request.faults]
@@ -55,7 +55,7 @@ async def serve(request: Emulation) -> None:
             keys = site_keys(kind, plant, emulator.addresses)
             zones, timing = keys.pop("zone"), {"dt_s": request.dt_s, "speedup": speedup}
             tables = {"plant": {"kind": "bacnet", **timing, **keys}, "zone": zones}
-            tables["network"] = {"edges": [list(map(int, wall)) for wall in building.walls]}
+            tables["network"] = {"edges": [list(map(int, wall)) for wall in building.edges]}
             write_new(request.site, tomli_w.dumps(tables))
         for name, address in zip(building.names, emulator.addresses, strict=True):
             print(f"{printable(name)}: {address}")

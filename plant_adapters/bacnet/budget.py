@@ -6,7 +6,7 @@ from plant_adapters.units import DAY_S
 
 
 @dataclass
-class Budget:
+class WriteBudget:
     """A token bucket, so that a busy morning cannot use up the afternoon's writes.
 
     Taking a point pays in advance for its release, which is therefore never refused. In any 24

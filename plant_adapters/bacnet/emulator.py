@@ -9,7 +9,7 @@ import numpy as np
 from plant_adapters.bacnet.device import Device, Object
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, SLOTS
 from plant_adapters.bacnet.sensing import SCALES
-from plant_adapters.buildings.thermostat import Thermostats
+from plant_adapters.buildings.measurements import Building
 
 MAX_DEVICES = 500
 FIRST_DEVICE = 1001  # the first one's device number
@@ -126,7 +126,7 @@ class Emulator:
 
     def __init__(
         self,
-        building: Thermostats,
+        building: Building,
         first_port: int = 0,
         faults: Sequence[Fault] = (),
         loss: float = 0.0,
@@ -160,16 +160,16 @@ class Emulator:
             device.close()
 
     def _show(self) -> None:
-        building = self.building
+        building, now = self.building, self.building.now
         due = [fault for fault in self._faults if building.steps in fault.steps]
         for k, (name, device) in enumerate(zip(building.names, self.devices, strict=True)):
             faults = {fault.kind for fault in due if fault.zone == name}
             device.loss = 1.0 if "silent" in faults else self._loss
             device.reads_multiple = "no-read-multiple" not in faults
             celsius = {
-                "temperature": float(building.temperature_c[k]),
-                "outdoor": float(building.outdoor_c),
-                "cooling_setpoint": float(building.cooling_c[k]),
-                "heating_setpoint": float(building.heating_c[k]),
+                "temperature": float(now.temperature_c[k]),
+                "outdoor": float(now.outdoor_c[k]),
+                "cooling_setpoint": float(now.cooling_c[k]),
+                "heating_setpoint": float(now.heating_c[k]),
             }
-            device.show(celsius, float(building.demand_pct[k]), bool(building.occupied[k]), faults)
+            device.show(celsius, float(now.effort[k]), bool(now.occupied[k]), faults)

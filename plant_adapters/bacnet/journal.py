@@ -18,7 +18,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from plant_adapters.bacnet.budget import Budget
+from plant_adapters.bacnet.budget import WriteBudget
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.interface import PlantError
@@ -35,7 +35,7 @@ class Entry(BaseModel):
     site: str = ""  # the folder of the site file
     saved_s: float = 0.0
     held: list[WritablePoint] = []
-    budgets: dict[str, Budget] = {}  # by object, so that a restart does not reset the daily cap
+    budgets: dict[str, WriteBudget] = {}  # by object, so that the daily cap outlasts a restart
 
 
 def user_folder() -> Path:
@@ -123,7 +123,7 @@ class ZoneJournal:
         held = [writable for writable in writables if writable.held]
         return bool(self._journal.folders) and held != self._saved
 
-    def save(self, writables: Iterable[WritablePoint], budgets: dict[str, Budget]) -> None:
+    def save(self, writables: Iterable[WritablePoint], budgets: dict[str, WriteBudget]) -> None:
         """Record those of `writables` that are held. `OSError` says that the first copy failed."""
         journal, held = self._journal, [writable for writable in writables if writable.held]
         entry = Entry(site=journal.site, saved_s=time.time(), held=held, budgets=budgets)

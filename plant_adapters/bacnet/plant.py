@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 
 from plant_adapters.bacnet.client import Client, Network
-from plant_adapters.bacnet.guard import Guard
 from plant_adapters.bacnet.journal import Journal
 from plant_adapters.bacnet.site import Safety, ZoneSetup
+from plant_adapters.bacnet.supervisor import ZoneSupervisor
 from plant_adapters.bacnet.zone import BacnetZone
 from plant_adapters.interface import PlantError
 
@@ -27,7 +27,7 @@ class BacnetPlant:
     ) -> None:
         self.setups, self.edges, self.dt_s = setups, edges, dt_s
         self.network, self.safety, self.journal = network, safety, journal
-        self.zones = [Guard(setup, safety, dt_s).spec for setup in setups]
+        self.zones = [ZoneSupervisor(setup, safety, dt_s).spec for setup in setups]
         self._clock = clock
         self._client: Client | None = None
         self._open: list[BacnetZone] = []

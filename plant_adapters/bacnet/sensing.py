@@ -4,8 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.site import ZoneSetup
+from plant_adapters.buildings.measurements import Measurements
 
 # Failed sensors read 999 or −40, in either scale.
 ROOM_RANGE_C = (1.0, 50.0)
@@ -45,16 +48,6 @@ SCALES = {
 }
 
 
-class Conditions(NamedTuple):
-    """A zone's measurements, NaN where they cannot be had, and why it is not ours to control."""
-
-    temperature_c: float
-    effort: float
-    outdoor_c: float
-    occupied: float
-    problems: list[str]
-
-
 def scale_of(setup: ZoneSetup, point: Point, samples: Samples) -> Scale | None:
     """The site file's scale, else the point's own, else that of the room sensor beside it."""
     beside = setup.temperature if point.address == setup.temperature.address else point
@@ -74,14 +67,15 @@ def lacks_units(role: str, point: Point) -> str:
 
 
 class Sensors:
-    """Turns samples into `Conditions`, and notices a temperature that has stopped moving."""
+    """Turns samples into `Measurements`, and notices a temperature that has stopped moving."""
 
     def __init__(self, setup: ZoneSetup, stale_after_s: float) -> None:
         self._setup, self._stale_after_s = setup, stale_after_s
         self._last_c, self._moved_s = math.nan, 0.0
         self._problems: list[str] = []
 
-    def see(self, samples: Samples, now_s: float) -> Conditions:
+    def see(self, samples: Samples, now_s: float) -> tuple[Measurements, list[str]]:
+        """All but the setpoints, and why the zone is not ours to control."""
         setup, self._problems = self._setup, []
         temperature_c = self._celsius("temperature", setup.temperature, samples, ROOM_RANGE_C)
         if math.isfinite(temperature_c) and temperature_c != self._last_c:
@@ -94,11 +88,12 @@ class Sensors:
             outdoor_c = self._celsius("outdoor", setup.outdoor, samples, OUTDOOR_RANGE_C)
         if setup.occupancy:
             occupied = self._is_on("occupancy", setup.occupancy, samples, setup.occupied_values)
-        if occupied == 0:
+        if setup.rules.leaves_empty(occupied):
             self._problems.append("unoccupied")
         if setup.enable and self._is_on("enable", setup.enable, samples, ()) == 0:
             self._problems.append(f"enable ({setup.enable.object}): is off")
-        return Conditions(temperature_c, effort, outdoor_c, occupied, self._problems)
+        values = [temperature_c, occupied, outdoor_c, effort, math.nan, math.inf, -math.inf]
+        return Measurements(*np.array(values)[:, None]), self._problems
 
     def _value(self, role: str, point: Point, samples: Samples) -> float:
         if cause := doubt(role, point, samples[point]):

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from plant_adapters.bacnet.names import Point
-from plant_adapters.buildings.setpoints import OUTDOOR, SetpointRules
+from plant_adapters.buildings.objective import OUTDOOR, Quadratic
+from plant_adapters.buildings.setpoints import SetpointRules
 
 # How a point is written: through a slot of its priority array, and only so; that way if it has
 # the array, and otherwise over its present value; or over its relinquish default.
@@ -27,7 +28,7 @@ class ZoneSetup:
 
     name: str
     rules: SetpointRules
-    target_c: float
+    objective: Quadratic
     temperature: Point
     effort: tuple[Point, ...] = ()  # summed
     cooling_setpoint: Point | None = None
@@ -49,7 +50,7 @@ class ZoneSetup:
 
     @property
     def uses_outdoor(self) -> bool:
-        return OUTDOOR in self.rules.feedforward
+        return OUTDOOR in self.objective.feedforward
 
     @property
     def sensors(self) -> list[Point]:

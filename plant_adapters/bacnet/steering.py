@@ -13,7 +13,7 @@ import numpy as np
 from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
 from plant_adapters.bacnet.site import Output, ZoneSetup
 from plant_adapters.bacnet.writable import WritablePoint
-from plant_adapters.buildings.setpoints import MIN_GAP_K
+from plant_adapters.buildings.setpoints import MIN_GAP_K, SETTLE_STEPS
 from plant_adapters.interface import Floats, ZoneSpec
 
 _ROUNDING_K = 0.3  # a little over half of the 0.5 °C or 1 °F in which thermostats often step
@@ -33,7 +33,7 @@ class Offsets:
         self._moved = [side for side in self._writables if setup.rules.mode in (side, "both")]
         self.roles = [f"{side}_setpoint" for side in self._writables]
         self.driven = [self._writables[side] for side in self._moved]
-        self.spec = setup.rules.spec(setup.name, setup.target_c)
+        self.spec = setup.objective.spec(0, setup.name, setup.rules, SETTLE_STEPS)
         self.resolution = setup.rules.resolution_k
         self._scales: dict[str, Scale] = {}
         # The values that offsets are added to and kept apart from, and the offsets in force.
@@ -110,7 +110,7 @@ class Offsets:
     def _problem(self, side: str, offset_k: float) -> str | None:
         writable, rules, base_c = self._writables[side], self._rules, self._bases_c[side]
         role = f"{side}_setpoint ({writable.point.object})"
-        if not rules.min_setpoint_c - _EPSILON <= base_c <= rules.max_setpoint_c + _EPSILON:
+        if rules.leaves_setback(base_c):
             return (
                 f"{role}: its baseline of {base_c:.1f} °C is outside min_setpoint_c to "
                 "max_setpoint_c"
@@ -130,7 +130,7 @@ class Direct:
         self.resolution = min(span / _OUTPUT_STEPS, output.max_change)
         writable.slack = self.tolerance = 2 * span / _OUTPUT_STEPS
         self.levels = np.zeros(1)
-        room = setup.rules.spec(setup.name, setup.target_c)
+        room = setup.objective.spec(0, setup.name, setup.rules, SETTLE_STEPS)
         self.spec = ZoneSpec.of(
             room.name,
             room.observations,

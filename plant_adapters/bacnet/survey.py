@@ -5,13 +5,13 @@ import time
 from dataclasses import dataclass, replace
 
 from plant_adapters.bacnet.client import Client
-from plant_adapters.bacnet.guard import Guard
 from plant_adapters.bacnet.journal import journal_name
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.polling import poll
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import ZoneSetup
+from plant_adapters.bacnet.supervisor import ZoneSupervisor
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ async def _survey(client: Client, plant: BacnetPlant, setup: ZoneSetup) -> ZoneS
     points = [(key, point) for key, point in named if point]
     controls = [*setup.controls, *filter(None, [setup.heartbeat])]
     samples = await poll(client, [point for _, point in points], controls)
-    guard = Guard(setup, replace(plant.safety, write=False), plant.dt_s)
-    guard.see(samples, time.time())
-    problems = guard.problems
+    supervisor = ZoneSupervisor(setup, replace(plant.safety, write=False), plant.dt_s)
+    supervisor.see(samples, time.time())
+    problems = supervisor.problems
     if plant.journal.read(journal_name(setup.controls[0])).held:
         problems = ["a run holds it, or was killed and needs marl release"]
     findings = [Finding(key, point, samples[point], point in controls) for key, point in points]

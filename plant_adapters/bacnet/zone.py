@@ -1,4 +1,4 @@
-"""One zone of a BACnet site: polls its points, and carries out what its `Guard` decides."""
+"""One BACnet zone: polls its points, and carries out what its `ZoneSupervisor` decides."""
 
 import asyncio
 import logging
@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from plant_adapters.bacnet.client import Client, SilenceError
-from plant_adapters.bacnet.guard import Guard, Move
 from plant_adapters.bacnet.journal import Journal, ZoneJournal, journal_name
 from plant_adapters.bacnet.polling import poll, send
 from plant_adapters.bacnet.release import release, release_round
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Safety, ZoneSetup
+from plant_adapters.bacnet.supervisor import Move, ZoneSupervisor
 from plant_adapters.bacnet.writable import WritablePoint, Write
 from plant_adapters.interface import Floats, PlantError, Readings
 
@@ -37,7 +37,7 @@ class BacnetZone:
         clock: Callable[[], float],
     ) -> None:
         self._client, self._setup, self._safety, self._clock = client, setup, safety, clock
-        self._guard = Guard(setup, safety, dt_s)
+        self._supervisor = ZoneSupervisor(setup, safety, dt_s)
         self._running: asyncio.Task[Any] | None = None
         self._closing: asyncio.Task[None] | None = None
         self._pulse = Sample(error="not read yet")
@@ -66,8 +66,8 @@ class BacnetZone:
         try:
             entry = page.read()
             self._leftovers = entry.held
-            self._guard.budgets |= entry.budgets
-            page.save(self._leftovers, self._guard.budgets)
+            self._supervisor.budgets |= entry.budgets
+            page.save(self._leftovers, self._supervisor.budgets)
         except OSError as error:
             page.close()
             raise PlantError(f"cannot keep a journal in {journal.folders[0]}: {error}") from error
@@ -85,7 +85,7 @@ class BacnetZone:
         return await asyncio.shield(task)
 
     async def _read(self) -> Readings:
-        setup, guard = self._setup, self._guard
+        setup, supervisor = self._setup, self._supervisor
         for _ in range(2):  # one round to release, and one to see that it worked
             if self._leftovers and not await release_round(self._client, self._leftovers, {}, []):
                 log.info("%s: released what an earlier run left", setup.name)
@@ -96,35 +96,35 @@ class BacnetZone:
             self._pulse = samples[setup.heartbeat]
         if self._leftovers:  # its value must not pass for a baseline
             samples |= dict.fromkeys(setup.controls, Sample(error="held by an earlier run"))
-        readings = guard.see(samples, self._clock())
-        await self._carry_out(guard.retreat())
+        readings = supervisor.see(samples, self._clock())
+        await self._carry_out(supervisor.retreat())
         return readings
 
     async def _write(self, inputs: Floats | None) -> None:
-        moves = self._guard.plan(inputs, self._clock())
+        moves = self._supervisor.plan(inputs, self._clock())
         if not self._safety.write:
             for writable, value in moves:
                 self._say(writable.point.object, _rehearsal(writable, value), logging.INFO)
             return
         await self._beat()
         await self._carry_out(moves)
-        await self._carry_out(self._guard.retreat())
+        await self._carry_out(self._supervisor.retreat())
 
     async def _carry_out(self, moves: list[Move]) -> None:
         """Make the moves, as far as the first that fails, and read the result back."""
-        guard, answered = self._guard, bool(moves)
+        supervisor, answered = self._supervisor, bool(moves)
         for move in moves:
-            write = guard.start(move)
+            write = supervisor.start(move)
             refusal = await self._record() if move.value is not None else None
             try:
                 refusal = refusal or await send(self._client, write)
             except SilenceError:
                 answered = False
             if refusal or not answered:
-                guard.failed(refusal, self._clock())
+                supervisor.failed(refusal, self._clock())
                 break
         if answered:
-            guard.confirm(await poll(self._client, (), self._setup.controls), self._clock())
+            supervisor.confirm(await poll(self._client, (), self._setup.controls), self._clock())
         await self._record()
         self._report()
 
@@ -155,7 +155,7 @@ class BacnetZone:
             raise PlantError(f"{'; '.join(outcome.failures)}; run marl release")
 
     def _writables(self) -> list[WritablePoint]:
-        return [*self._leftovers, *self._guard.release_order(), *self._heartbeat]
+        return [*self._leftovers, *self._supervisor.release_order(), *self._heartbeat]
 
     async def _record(self) -> str | None:
         """Bring the journal up to date, or say why it cannot be."""
@@ -163,13 +163,13 @@ class BacnetZone:
         try:
             if self._journal and self._journal.is_behind(writables):
                 # A memory card can take long enough to make other zones' requests time out.
-                await asyncio.to_thread(self._journal.save, writables, self._guard.budgets)
+                await asyncio.to_thread(self._journal.save, writables, self._supervisor.budgets)
         except OSError as error:
             return f"the journal cannot be written: {error.strerror}"
         return None
 
     def _report(self) -> None:
-        problem = "; ".join(self._guard.problems)
+        problem = "; ".join(self._supervisor.problems)
         if problem:
             level = logging.INFO if problem == "unoccupied" else logging.WARNING
             self._say("control", f"left to its thermostat: {problem}", level)

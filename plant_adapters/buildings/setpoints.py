@@ -1,8 +1,7 @@
-"""A zone that is steered by offsets on its thermostat's setpoints.
+"""The one rule that limits and releases setpoints, in simulated buildings and on site.
 
-The thermostat, BACnet and EnergyPlus plants all take their observations, inputs, limits and cost
-from here, so that a policy learned on one is a starting point on another. Temperatures are in °C
-and offsets in K. The functions take one zone's numbers or arrays with one row per zone.
+An agent's inputs are offsets in K on the setpoints as found, which are called baselines. The
+methods take one zone's numbers, or arrays with one row per zone.
 """
 
 import math
@@ -12,15 +11,11 @@ from typing import Literal
 
 import numpy as np
 
-from plant_adapters.interface import Bools, Floats, ZoneSpec
+from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.interface import Bools, Floats
 
 Mode = Literal["cooling", "heating", "both"]
 Values = float | Floats
-
-TEMPERATURE = "temperature_c"
-OUTDOOR = "outdoor_c"
-OCCUPIED = "occupied"  # 1 or 0
-SIGNALS = (OUTDOOR, OCCUPIED)
 
 COOLING_OFFSET = "cooling_offset_k"
 HEATING_OFFSET = "heating_offset_k"
@@ -31,29 +26,24 @@ INPUTS: Mapping[Mode, tuple[str, ...]] = {
 }
 
 MIN_GAP_K = 0.5  # heating stays this far below cooling, as ASHRAE Guideline 36 asks
-_SETTLE_STEPS = 6  # half an hour to an hour, at the usual steps of five to ten minutes
+SETTLE_STEPS = 6  # of a room's air: half an hour to an hour, at steps of five to ten minutes
+_ROUNDING_K = 1e-3  # of a device's 32-bit floats
 
 
 @dataclass(frozen=True)
 class SetpointRules:
-    """What a zone observes, how far its setpoints may move, and what a step costs."""
+    """When a zone is ours, and how far its setpoints may then move."""
 
     mode: Mode = "cooling"
-    feedforward: tuple[str, ...] = ()  # measured signals, observed after the temperature
-    effort_weight: float = 0.001  # per squared unit of effort: per cent of demand, or kW
     max_offset_k: float = 1.0
     max_change_k: float = math.inf  # per step
     resolution_k: float = 0.0  # offsets are multiples of this; 0 leaves them unrounded
     min_setpoint_c: float = 18.0
     max_setpoint_c: float = 28.0
     min_gap_k: float = MIN_GAP_K  # some devices insist on more
+    control_unoccupied: bool = False
 
     def __post_init__(self) -> None:
-        for signal in self.feedforward:
-            if signal not in SIGNALS:
-                raise ValueError(f"feedforward: {signal!r} is not one of {', '.join(SIGNALS)}")
-        if len(set(self.feedforward)) < len(self.feedforward):
-            raise ValueError("feedforward: a signal is listed twice")
         if self.min_setpoint_c >= self.max_setpoint_c:
             raise ValueError("min_setpoint_c: must be below max_setpoint_c")
         if self.resolution_k > min(self.max_offset_k, self.max_change_k):
@@ -61,33 +51,23 @@ class SetpointRules:
                 "resolution_k: above max_offset_k or max_change_k, so nothing can move"
             )
 
-    def spec(self, name: str, target_c: float) -> ZoneSpec:
-        """The zone as its agent sees it. The zero policy is the building as found."""
-        signals = len(self.feedforward)
-        return ZoneSpec.of(
-            name,
-            (TEMPERATURE, *self.feedforward),
-            INPUTS[self.mode],
-            target=[target_c] + [math.nan] * signals,
-            exogenous=[False] + [True] * signals,
-            low=-self.max_offset_k,
-            high=self.max_offset_k,
-            input_scale=min(1.0, self.max_offset_k / 2),
-            settle_steps=_SETTLE_STEPS,
-        )
+    def controls(self, now: Measurements) -> Bools:
+        """Which zones (n,) are ours for the step to come. The others are released."""
+        ours = ~self.leaves_empty(now.occupied)
+        if self.mode != "heating":
+            ours &= ~self.leaves_setback(now.cooling_c)
+        if self.mode != "cooling":
+            ours &= ~self.leaves_setback(now.heating_c)
+        return ours
 
-    def observe(self, temperature_c: Values, outdoor_c: Values, occupied: Values | Bools) -> Floats:
-        """The (..., p) observation. A signal that is not fed forward may be NaN."""
-        signals = {OUTDOOR: outdoor_c, OCCUPIED: occupied}
-        observation = np.empty((*np.shape(temperature_c), 1 + len(self.feedforward)))
-        observation[..., 0] = temperature_c
-        for column, signal in enumerate(self.feedforward, start=1):
-            observation[..., column] = signals[signal]
-        return observation
+    def leaves_empty(self, occupied: Values | Bools) -> Bools:
+        empty: Bools = np.equal(occupied, 0) & (not self.control_unoccupied)
+        return empty
 
-    def cost(self, error_k: Values, effort: Values, occupied: Values | Bools) -> Values:
-        """occupied · (T − target)² + effort_weight · effort², given T − target."""
-        return occupied * error_k**2 + self.effort_weight * effort**2
+    def leaves_setback(self, baseline_c: Values) -> Bools:
+        """A baseline beyond the limits is a setback, so the room counts as empty."""
+        beyond_k = np.maximum(self.min_setpoint_c - baseline_c, baseline_c - self.max_setpoint_c)
+        return self.leaves_empty(beyond_k <= _ROUNDING_K)
 
     def limit(
         self, wanted: Floats, previous: Floats, cooling_c: Values, heating_c: Values
@@ -116,8 +96,8 @@ class SetpointRules:
         return offsets
 
     def setpoints(
-        self, offsets: Floats, cooling_c: Values, heating_c: Values
-    ) -> tuple[Values, Values]:
+        self, offsets: Floats, cooling_c: Floats, heating_c: Floats
+    ) -> tuple[Floats, Floats]:
         """The cooling and heating setpoints after adding (..., m) offsets to their baselines."""
         if self.mode != "heating":
             cooling_c = cooling_c + offsets[..., 0]

@@ -1,8 +1,4 @@
-"""The building model under ordinary thermostats, steered by offsets on their setpoints.
-
-`Thermostats` is the building as found, which the BACnet emulator also serves. `ThermostatPlant`
-gives it the observations, inputs and cost of `plant_adapters.buildings.setpoints`.
-"""
+"""The linear building model under ordinary PI thermostats."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from plant_adapters.buildings.setpoints import SetpointRules
+from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.buildings.setpoints import SETTLE_STEPS
 from plant_adapters.buildings.weather import Weather
-from plant_adapters.interface import Floats, Readings
+from plant_adapters.interface import Floats
 from plant_adapters.linear.building import Rooms
 from plant_adapters.noise import StepDraws
 from plant_adapters.units import DAY_S
@@ -52,19 +49,20 @@ class Schedule:
         day, since_s = divmod(time_s - 3600 * arrive_h, DAY_S)
         return day % 7 < self.days and since_s < 3600 * ((leave_h - arrive_h) % 24 or 24)
 
+    def setpoints(self, time_s: float) -> tuple[Floats, Floats]:
+        setback_k = 0.0 if self.occupied(time_s) else self.setback_k
+        return self.cooling_c + setback_k, self.heating_c - setback_k
+
 
 class Thermostats:
-    """Rooms, their control loops, a schedule and the weather, in steps of `dt_s`.
+    """A `Building` of rooms, their loops, a schedule and the weather. Effort is demand in %."""
 
-    Between steps, the attributes hold what the thermostats would show: `temperature_c` (n,) as the
-    sensors read, `outdoor_c`, `occupied` (n,), the scheduled `cooling_c` and `heating_c` (n,), and
-    `demand_pct` (n,) and `power_kw` (n,) as means over the last step.
-    """
+    settle_steps, ended = SETTLE_STEPS, False
 
     def __init__(
         self, rooms: Rooms, names: Sequence[str], loops: Loops, schedule: Schedule, weather: Weather
     ) -> None:
-        self.names, self.walls, self.dt_s = names, rooms.walls, rooms.dt_s
+        self.names, self.edges, self.dt_s = names, rooms.walls, rooms.dt_s
         self._loops, self._schedule, self._weather = loops, schedule, weather
         self._full_kw = np.stack([loops.cooling_kw, loops.heating_kw])
         self._cycles = _cycles_per_step(rooms, loops)
@@ -76,18 +74,17 @@ class Thermostats:
     def start(self, seed: int) -> None:
         """Go to step 0, with each room at a setpoint or between them, and its loops settled."""
         self._noise, self.steps = StepDraws(seed, self._cycles * len(self.names)), 0
-        self._follow_clock()
-        self._air_c = np.clip(self.outdoor_c, self.heating_c, self.cooling_c)
-        surplus_kw = self._gains_kw(self.outdoor_c) - self._rooms.conductance() @ self._air_c
+        outdoor_c, (cooling_c, heating_c) = self._weather.at(0), self._schedule.setpoints(0)
+        self._air_c = np.clip(outdoor_c, heating_c, cooling_c)
+        surplus_kw = self._gains_kw(outdoor_c) - self._rooms.conductance() @ self._air_c
         needed = _SIGNS * surplus_kw / np.where(self._full_kw > 0, self._full_kw, np.inf)
         self._integral = np.clip(needed, 0, 1)
         self._show(self._integral)
 
-    def advance(self, cooling_c: Floats | float, heating_c: Floats | float) -> None:
+    def advance(self, cooling_c: Floats, heating_c: Floats) -> None:
         """Run one step on these setpoints (n,), in place of the schedule's."""
         loops, rooms = self._loops, self._rooms
-        setpoints = np.empty_like(self._integral)
-        setpoints[0], setpoints[1] = cooling_c, heating_c
+        setpoints = np.array([cooling_c, heating_c])
         rise = rooms.rise_k_per_kw
         midway_c = self._weather.at((self.steps + 0.5) * self.dt_s)
         noise_k = self._noise.at(self.steps).reshape(self._cycles, -1) * self._rooms.noise_k
@@ -104,7 +101,6 @@ class Thermostats:
             self._air_c = self._transition @ self._air_c + drift_k - pulled_k[0] - pulled_k[1]
             total += demand
         self.steps += 1
-        self._follow_clock()
         self._show(total / self._cycles)
 
     def save(self) -> dict[str, NDArray[np.generic]]:
@@ -119,23 +115,21 @@ class Thermostats:
         self.steps = int(saved["steps"])
         self._air_c = saved["air_c"].astype(np.float64)
         self._integral = saved["integral"].astype(np.float64)
-        self._follow_clock()
         self._show(saved["demand"].astype(np.float64))
 
-    def _follow_clock(self) -> None:
-        schedule, time_s = self._schedule, self.steps * self.dt_s
-        occupied = schedule.occupied(time_s)
-        setback_k = 0.0 if occupied else schedule.setback_k
-        self.outdoor_c = self._weather.at(time_s)
-        self.occupied = np.full(len(self.names), occupied)
-        self.cooling_c = schedule.cooling_c + setback_k
-        self.heating_c = schedule.heating_c - setback_k
+    def close(self) -> None:
+        """Nothing is open."""
 
     def _show(self, demand: Floats) -> None:
-        self._demand = demand
-        self.temperature_c = self._sensed_c()
-        self.demand_pct: Floats = 100 * (demand * (self._full_kw > 0)).max(axis=0)
-        self.power_kw: Floats = (demand * self._full_kw).sum(axis=0)
+        self._demand, time_s, n = demand, self.steps * self.dt_s, len(self.names)
+        self.now = Measurements(
+            self._sensed_c(),
+            np.full(n, float(self._schedule.occupied(time_s))),
+            np.full(n, self._weather.at(time_s)),
+            100 * (demand * (self._full_kw > 0)).max(axis=0),
+            (demand * self._full_kw).sum(axis=0),
+            *self._schedule.setpoints(time_s),
+        )
 
     def _sensed_c(self) -> Floats:
         step_k = self._loops.sensor_resolution_k
@@ -143,7 +137,8 @@ class Thermostats:
         return sensed
 
     def _gains_kw(self, outdoor_c: float) -> Floats:
-        rooms, people_kw = self._rooms, self.occupied * self._schedule.people_kw
+        rooms, schedule = self._rooms, self._schedule
+        people_kw = schedule.occupied(self.steps * self.dt_s) * schedule.people_kw
         gains_kw: Floats = outdoor_c / rooms.envelope_k_per_kw + rooms.heat_gain_kw + people_kw
         return gains_kw
 
@@ -159,64 +154,3 @@ def _cycles_per_step(rooms: Rooms, loops: Loops) -> int:
             f"{_MAX_CYCLES} cycles; shorten the step, or raise capacity_kj_per_k or band_k"
         )
     return math.ceil(rooms.dt_s / cycle_s)
-
-
-class ThermostatPlant:
-    """One agent per thermostat. Effort is the demand in per cent.
-
-    As on site, an empty room is left to its thermostat and is out of learning, unless
-    `control_unoccupied`. Its readings stay finite.
-    """
-
-    def __init__(
-        self,
-        thermostats: Thermostats,
-        rules: SetpointRules,
-        target_c: Floats,
-        control_unoccupied: bool = False,
-    ) -> None:
-        self.thermostats, self.rules, self.target_c = thermostats, rules, target_c
-        self.zones = [rules.spec(*zone) for zone in zip(thermostats.names, target_c, strict=True)]
-        self.edges = thermostats.walls
-        self.dt_s = thermostats.dt_s
-        self._control_unoccupied = control_unoccupied
-
-    def start(self, seed: int) -> Readings:
-        self.thermostats.start(seed)
-        blank = Readings.blank(self.zones)
-        return self._read(blank.cost, blank.applied, blank.valid)
-
-    def step(self, inputs: Floats) -> Readings:
-        building, rules = self.thermostats, self.rules
-        baselines = building.cooling_c, building.heating_c
-        ours = building.occupied | self._control_unoccupied
-        offsets = rules.limit(inputs, self._readings.applied, *baselines)
-        offsets[~ours] = 0.0
-        building.advance(*rules.setpoints(offsets, *baselines))
-        error_k = building.temperature_c - self.target_c
-        cost = rules.cost(error_k, building.demand_pct, building.occupied)
-        return self._read(np.asarray(cost), offsets, ours)
-
-    def meters(self) -> tuple[Floats, Floats]:
-        building = self.thermostats
-        error_k = building.temperature_c - self.target_c
-        return building.power_kw, building.occupied * np.abs(error_k)
-
-    def save(self) -> dict[str, NDArray[np.generic]]:
-        _, cost, applied, valid = self._readings
-        return {**self.thermostats.save(), "cost": cost, "applied": applied, "valid": valid}
-
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> Readings:
-        self.thermostats.restore(saved)
-        cost, applied = (saved[key].astype(np.float64) for key in ("cost", "applied"))
-        return self._read(cost, applied, saved["valid"].astype(np.bool_))
-
-    def close(self) -> None:
-        """Nothing is open."""
-
-    def _read(self, cost: Floats, applied: Floats, was_ours: NDArray[np.bool_]) -> Readings:
-        building = self.thermostats
-        seen = self.rules.observe(building.temperature_c, building.outdoor_c, building.occupied)
-        valid = was_ours & (building.occupied | self._control_unoccupied)
-        self._readings = Readings(seen, cost, applied, valid)
-        return self._readings

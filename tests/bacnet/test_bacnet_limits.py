@@ -1,4 +1,4 @@
-"""No sequence of readings, faults or inputs makes the guard write outside its limits.
+"""No sequence of readings, faults or inputs makes the supervisor write outside its limits.
 
 The thermostat here is a few lines of its own, and judges each write by what it knows itself.
 """
@@ -10,11 +10,12 @@ import numpy as np
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from plant_adapters.bacnet.budget import Budget
-from plant_adapters.bacnet.guard import Guard
+from plant_adapters.bacnet.budget import WriteBudget
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Output, Safety, ZoneSetup
+from plant_adapters.bacnet.supervisor import ZoneSupervisor
+from plant_adapters.buildings.objective import Quadratic
 from plant_adapters.buildings.setpoints import SetpointRules
 from plant_adapters.units import DAY_S
 
@@ -68,13 +69,13 @@ class Thermostat:
         self.ours[write.point] = None if self.gives_back(write) else float(np.float32(write.value))
 
 
-def run(guard, device, events, judge):
+def run(supervisor, device, events, judge):
     """The loop of `BacnetZone`. Each event's fate says what becomes of that step's writes."""
     now_s, times = 0.0, {COOL: [], HEAT: []}
 
     def carry_out(moves, fate):
         for move in moves:
-            write = guard.start(move)
+            write = supervisor.start(move)
             assert write.priority == (PRIORITY if device.commandable else None)
             assert write.property == "present-value"
             if move.value is None:
@@ -86,8 +87,8 @@ def run(guard, device, events, judge):
                 times[write.point] += [now_s] * changes
                 device.take(write)
             if fate != "lands":
-                return guard.failed("refused" if fate == "refused" else None, now_s)
-        return guard.confirm(device.samples(), now_s) if moves else None
+                return supervisor.failed("refused" if fate == "refused" else None, now_s)
+        return supervisor.confirm(device.samples(), now_s) if moves else None
 
     for (kind, point, number), inputs, fate in events:
         now_s += 300
@@ -99,20 +100,20 @@ def run(guard, device, events, judge):
             device.operator[point] = device.value(point)
         # A change that races an unanswered write cannot be told from that write's effect.
         elif kind == "schedule" and (
-            device.commandable or not any(x.unseen for x in guard.writables)
+            device.commandable or not any(x.unseen for x in supervisor.writables)
         ):
             device.schedule(point, number)
         silence = dict.fromkeys((ROOM, COOL, HEAT), Sample(error="silent", silent=True))
-        readings = guard.see(silence if kind == "silent" else device.samples(), now_s)
+        readings = supervisor.see(silence if kind == "silent" else device.samples(), now_s)
         if readings.valid[0]:
             assert all(np.isfinite(array).all() for array in readings[:3])
             assert kind != "silent" and not device.flag and 0 < device.room_c <= 50.001
-        carry_out(guard.retreat(), fate)
-        wanted = None if inputs is None else np.array(inputs[: len(guard.driven)])
-        moves = guard.plan(wanted, now_s)
+        carry_out(supervisor.retreat(), fate)
+        wanted = None if inputs is None else np.array(inputs[: len(supervisor.driven)])
+        moves = supervisor.plan(wanted, now_s)
         assert not moves or (kind != "silent" and np.isfinite(wanted).all())
         carry_out(moves, fate)
-        carry_out(guard.retreat(), fate)
+        carry_out(supervisor.retreat(), fate)
     return times
 
 
@@ -155,8 +156,8 @@ QUICK = settings(derandomize=True, deadline=None, database=None, phases=UNSHRUNK
 @given(RULES, st.booleans(), st.booleans(), st.sampled_from([96, 8]), histories(-2, 2))
 def test_no_history_writes_a_setpoint_outside_the_limits(rules, fahrenheit, array, cap, events):
     device = Thermostat(fahrenheit, array)
-    setup = ZoneSetup("zone", rules, 22, ROOM, (), COOL, HEAT, command="overwrite")
-    guard = Guard(setup, Safety(True, PRIORITY, cap, resume_after_s=300), 300)
+    setup = ZoneSetup("zone", rules, Quadratic(22), ROOM, (), COOL, HEAT, command="overwrite")
+    supervisor = ZoneSupervisor(setup, Safety(True, PRIORITY, cap, resume_after_s=300), 300)
 
     def judge(write):
         point, value_c = write.point, device.celsius(write.value)
@@ -169,7 +170,7 @@ def test_no_history_writes_a_setpoint_outside_the_limits(rules, fahrenheit, arra
         assert after[COOL] - after[HEAT] >= 0.5 - SLACK
         assert abs(value_c - before[point]) <= rules.max_change_k + SLACK
 
-    times = run(guard, device, events, judge)
+    times = run(supervisor, device, events, judge)
     assert max(map(len, times.values())) <= cap
 
 
@@ -177,21 +178,21 @@ def test_no_history_writes_a_setpoint_outside_the_limits(rules, fahrenheit, arra
 @given(histories(0, 40))
 def test_no_history_writes_an_output_outside_its_range(events):
     device = Thermostat(False, True)
-    setup = ZoneSetup("zone", SetpointRules(), 22, ROOM, output=Output(COOL, 10, 30, 5))
+    setup = ZoneSetup("zone", SetpointRules(), Quadratic(22), ROOM, output=Output(COOL, 10, 30, 5))
 
     def judge(write):
         before = device.value(COOL)
         assert 10 <= write.value <= 30 and 17.999 <= device.room_c <= 28.001
         assert abs(write.value - before) <= 5 + SLACK or not 10 <= before <= 30
 
-    run(Guard(setup, Safety(True, PRIORITY), 300), device, events, judge)
+    run(ZoneSupervisor(setup, Safety(True, PRIORITY), 300), device, events, judge)
 
 
 @settings(QUICK, max_examples=60)
 @given(st.integers(4, 300), st.lists(st.floats(0, 3000), min_size=1, max_size=8))
 @example(96, [300.0])
 def test_no_24_hours_hold_more_writes_than_the_cap(cap, pauses_s):
-    budget, now_s, times = Budget(), 0.0, []
+    budget, now_s, times = WriteBudget(), 0.0, []
     for k in range(1000):
         now_s += pauses_s[k % len(pauses_s)]
         budget.refill(now_s, cap, 1.0)

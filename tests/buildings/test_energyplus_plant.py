@@ -66,7 +66,7 @@ def test_one_agent_per_conditioned_zone_with_the_core_touching_all(monday):
 
 
 def test_the_steps_are_those_of_the_run_period_and_not_of_sizing_or_warm_up(monday):
-    weather = read_weather(monday[0].study.weather).starting(date(2001, 7, 9))
+    weather = read_weather(monday[0].building.study.weather).starting(date(2001, 7, 9))
     expected = [weather.at(600 * step) for step in range(1, DAY + 1)]
     # EnergyPlus makes up the first hour, for which it has read no day before.
     assert monday[1]["observation"][6:, 0, 1] == pytest.approx(expected[6:])
@@ -164,7 +164,7 @@ def test_a_template_that_cannot_be_expanded_is_refused(tmp_path):
 def test_a_crash_is_an_error_and_leaves_no_files():
     with office() as plant:
         plant.start(0)
-        simulation = plant._simulation
+        simulation = plant.building._simulation
         os.kill(simulation._process.pid, signal.SIGKILL)
         with pytest.raises(PlantError, match="ended with status -9"):
             hold(plant, 0.0, 2)
@@ -174,7 +174,7 @@ def test_a_crash_is_an_error_and_leaves_no_files():
 def test_energyplus_ends_and_clears_up_when_its_parent_has_gone():
     with office() as plant:
         plant.start(0)
-        simulation = plant._simulation
+        simulation = plant.building._simulation
         simulation._process.stdin.close()
         assert simulation._process.wait(60) == 0
         assert not simulation._folder.exists()
@@ -182,13 +182,13 @@ def test_energyplus_ends_and_clears_up_when_its_parent_has_gone():
 
 def test_a_variable_that_the_model_lacks_is_an_error_and_not_zero():
     with office() as plant:
-        plant._wiring.after[5] = ("Zone Mean Air Temperature", "CELLAR")
+        plant.building._wiring.after[5] = ("Zone Mean Air Temperature", "CELLAR")
         with pytest.raises(PlantError, match="reports no Zone Mean Air Temperature for CELLAR"):
             plant.start(0)
 
 
 def test_an_exception_in_a_callback_fails_the_run(monday):
-    study = monday[0].study
+    study = monday[0].building.study
     wiring = Wiring([], [], [], [("Zone Temperature Control", "Cooling Setpoint", "CELLAR")])
     with pytest.raises(PlantError, match=r"no actuator .*CELLAR"):
         Simulation(study.idf.path, study.idf.for_run(study.period, 6), study.weather, wiring)
@@ -216,7 +216,7 @@ def test_built_in_scenarios_learn_in_june_and_july_and_hold_out_august(name):
     scenario = marl.load(name)
     plant, steps = build_held_out(scenario)
     assert (scenario.plant.default_steps(), steps) == (61 * DAY, 31 * DAY)
-    assert plant.study.period.first.month == 8
+    assert plant.building.study.period.first.month == 8
     assert plant.zones[0].settle_steps == 24
 
 

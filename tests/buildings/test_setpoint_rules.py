@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.buildings.objective import Quadratic
 from plant_adapters.buildings.setpoints import INPUTS, SetpointRules
 
 TOLERANCE = 1e-9
@@ -18,7 +20,9 @@ def limited(rules, wanted, cooling=24.0, heating=20.0, previous=0.0):
 
 
 def test_the_spec_starts_from_the_building_as_found():
-    spec = SetpointRules("both", ("occupied", "outdoor_c"), max_offset_k=3).spec("east", 22.0)
+    spec = Quadratic(22.0, feedforward=("occupied", "outdoor_c")).spec(
+        0, "east", SetpointRules("both", max_offset_k=3), 6
+    )
     assert spec.observations == ("temperature_c", "occupied", "outdoor_c")
     assert spec.inputs == ("cooling_offset_k", "heating_offset_k")
     assert spec.exogenous.tolist() == [False, True, True]
@@ -27,17 +31,25 @@ def test_the_spec_starts_from_the_building_as_found():
     assert (spec.low.tolist(), spec.high.tolist()) == ([-3, -3], [3, 3])
 
 
-def test_one_zone_and_many_are_observed_alike():
-    rules = SetpointRules(feedforward=("occupied", "outdoor_c"))
-    assert rules.observe(23.0, 31.0, True).tolist() == [23, 1, 31]
-    many = rules.observe(np.array([23.0, 21.0]), 31.0, np.array([True, False]))
-    assert many.tolist() == [[23, 1, 31], [21, 0, 31]]
+# Three rooms: in use, empty, and in use with its cooling set back.
+ROOMS = Measurements(
+    *np.array([[24, 20, 24], [1, 0, 1], [31] * 3, [50] * 3, [2] * 3, [24, 24, 29], [20] * 3], float)
+)
+
+
+def test_signals_are_observed_in_the_order_given():
+    seen = Quadratic(22.0, feedforward=("outdoor_c", "occupied")).observe(ROOMS)
+    assert seen.tolist() == [[24, 31, 1], [20, 31, 0], [24, 31, 1]]
 
 
 def test_comfort_counts_only_while_occupied():
-    rules = SetpointRules(effort_weight=0.001)
-    assert rules.cost(2.0, 50.0, True) == 6.5
-    assert rules.cost(2.0, 50.0, False) == 2.5
+    assert Quadratic(22.0, 0.001).cost(ROOMS).tolist() == [6.5, 2.5, 6.5]
+
+
+def test_empty_and_set_back_rooms_are_left_to_their_thermostats():
+    assert SetpointRules("both").controls(ROOMS).tolist() == [True, False, False]
+    assert SetpointRules("heating").controls(ROOMS).tolist() == [True, False, True]
+    assert SetpointRules("both", control_unoccupied=True).controls(ROOMS).all()
 
 
 @pytest.mark.parametrize(
@@ -90,7 +102,6 @@ def test_no_offset_breaks_a_limit(mode, resolution, change, wanted, previous, co
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"feedforward": ("sun",)}, "'sun' is not one of"),
         ({"min_setpoint_c": 29}, "min_setpoint_c"),
         ({"resolution_k": 2}, "nothing can move"),
     ],

@@ -35,21 +35,21 @@ def test_cooling_settles_on_the_heat_balance():
 def test_heating_settles_on_the_heat_balance():
     plant = room(mode="heating", outdoor_c=1, heating_setpoint_c=22)
     assert settled(plant, -1.0).observation[0] == pytest.approx([21])
-    assert plant.thermostats.demand_pct == pytest.approx([40])
+    assert plant.building.now.effort == pytest.approx([40])
 
 
 @pytest.mark.parametrize(("outdoor_c", "expected_c"), [(0, 20.5), (22.3, 22.3), (35, 23.8)])
 def test_both_setpoints_move_and_the_room_floats_between_them(outdoor_c, expected_c):
     plant = room(mode="both", outdoor_c=outdoor_c)
     assert settled(plant, [0.8, -0.5]).observation[0] == pytest.approx([expected_c])
-    assert (plant.thermostats.demand_pct[0] == 0) == (outdoor_c == expected_c)
+    assert (plant.building.now.effort[0] == 0) == (outdoor_c == expected_c)
 
 
 def test_a_saturated_loop_does_not_wind_up():
     keys = {"heat_gain_kw": 0, "people_kw": 1, "cooling_kw": 1.5, "capacity_kj_per_k": 200}
     plant = room(**keys, occupied_hours=[0, 20], setback_k=0)
     assert settled(plant, 0.0, 240).observation[0] == pytest.approx([25], abs=0.01)
-    assert plant.thermostats.demand_pct[0] == 100
+    assert plant.building.now.effort[0] == 100
     after = [hold(plant, 0.0, 1).observation[0, 0] for _ in range(47)]
     assert min(after) > 21.2
     assert after[-1] == pytest.approx(22, abs=0.01)
@@ -80,7 +80,7 @@ def test_an_empty_room_is_set_back_and_out_of_learning():
 def test_empty_rooms_can_be_controlled_too():
     plant = room(occupied_hours=[22, 6], control_unoccupied=True)
     readings = settled(plant, 1.0, 144)
-    assert not plant.thermostats.occupied[0]
+    assert not plant.building.now.occupied[0]
     assert readings.valid[0] and readings.applied[0, 0] == 1
 
 

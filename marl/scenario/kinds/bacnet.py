@@ -19,7 +19,8 @@ from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.bacnet.site import Command, Output, Safety, ZoneSetup
-from plant_adapters.buildings.setpoints import OCCUPIED, OUTDOOR, Mode
+from plant_adapters.buildings.objective import OCCUPIED, OUTDOOR
+from plant_adapters.buildings.setpoints import Mode
 
 MAX_ZONES = 4096
 USUAL_DT_S = 300.0
@@ -137,7 +138,7 @@ class Bacnet(WriteLimits):
         routers = {int(network): host for network, host in self.routers.items()}
         own, reread_s = names.parse_bind(self.bind), self.timeout_s or self.dt_s / 4
         network = Network(own, timeout_s, self.retries, self.bbmd, routers, reread_s)
-        self.rules(context, "cooling")  # so that a fault in these keys is not put down to a zone
+        self.rules("cooling")  # so that a fault in these keys is not put down to a zone
         setups = []
         for index, zone in enumerate(self.zone):
             with _blaming(f"zone[{index}]", "."):
@@ -181,8 +182,8 @@ class Bacnet(WriteLimits):
             raise ValueError("effort: is missing; to learn on comfort alone, set effort_weight = 0")
         return ZoneSetup(
             zone.name,
-            self.rules(context, _mode(zone, zone.mode or self.mode)),
-            self.target_c if zone.target_c is None else zone.target_c,
+            self.rules(_mode(zone, zone.mode or self.mode)),
+            self.priced(context, self.target_c if zone.target_c is None else zone.target_c),
             point("temperature", zone.temperature),
             tuple(effort),
             optional("cooling_setpoint", _ANALOG),

@@ -15,9 +15,10 @@ from marl.scenario.kinds.setpoints import (
     calendar_day,
     room_temperatures,
 )
+from plant_adapters.buildings.energyplus.building import EnergyPlusBuilding, Study
 from plant_adapters.buildings.energyplus.idf import WEEKDAYS, Idf, Period, Weekday, installation
-from plant_adapters.buildings.energyplus.plant import EnergyPlusPlant, Study
 from plant_adapters.buildings.energyplus.zones import ConditionedZone, conditioned_zones
+from plant_adapters.buildings.plant import SetpointPlant
 from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
 
 _LEAD_IN_DAYS = 4
@@ -54,26 +55,25 @@ class EnergyPlus(SetpointKind):
         "mean", description="The load over a step, or only as the step ends."
     )
 
-    def build(self, context: Context) -> EnergyPlusPlant:
+    def build(self, context: Context) -> SetpointPlant:
         return self._plant(context, self._period())
 
     def default_steps(self) -> int:
         return self._period().days * 86_400 // self.dt_s
 
-    def held_out(self, context: Context) -> tuple[EnergyPlusPlant, int] | None:
+    def held_out(self, context: Context) -> tuple[SetpointPlant, int] | None:
         if self.evaluation_period is None:
             return None
         period = self._period().other(*map(calendar_day, self.evaluation_period))
         # As if the building had run on into these days, where the year has room before them.
         lead_in_days = min(_LEAD_IN_DAYS, period.first.timetuple().tm_yday - 1, 365 - period.days)
-        plant = self._plant(context, period, lead_in_days)
-        return plant, plant.study.steps(period.days)
+        return self._plant(context, period, lead_in_days), period.days * 86_400 // self.dt_s
 
     def _period(self) -> Period:
         first, last = map(calendar_day, self.period)
         return Period(first, last, WEEKDAYS.index(self.first_weekday))
 
-    def _plant(self, context: Context, period: Period, lead_in_days: int = 0) -> EnergyPlusPlant:
+    def _plant(self, context: Context, period: Period, lead_in_days: int = 0) -> SetpointPlant:
         try:
             installation()
         except ValueError as error:
@@ -99,7 +99,8 @@ class EnergyPlus(SetpointKind):
             samples_effort=self.effort == "sampled",
         )
         target_c = room_temperatures("target_c", self.target_c, len(zones))
-        return EnergyPlusPlant(study, zones, self.rules(context, self.mode), target_c)
+        building = EnergyPlusBuilding(study, zones, self.mode)
+        return SetpointPlant(building, self.rules(self.mode, True), self.priced(context, target_c))
 
     def _files(self, context: Context) -> tuple[Path, Path]:
         from pyenergyplus import dataset

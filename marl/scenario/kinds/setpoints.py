@@ -1,13 +1,13 @@
 """The keys that all plants steered by setpoint offsets share."""
 
-import math
 from datetime import date
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
 from marl.scenario.kinds import Context, PlantKind
-from plant_adapters.buildings.setpoints import MIN_GAP_K, SIGNALS, Mode, SetpointRules
+from plant_adapters.buildings.objective import SIGNALS, Quadratic
+from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode, SetpointRules
 from plant_adapters.interface import Floats
 
 _HOTTEST_C = 45  # which also catches a figure in °F
@@ -42,7 +42,7 @@ class SetpointKind(PlantKind):
     signals: ClassVar[tuple[str, ...]] = SIGNALS
 
     effort_weight: float = Field(
-        SetpointRules.effort_weight, ge=0, description="Cost of squared effort, where 1 K² costs 1."
+        Quadratic.effort_weight, ge=0, description="Cost of squared effort, where 1 K² costs 1."
     )
     max_offset_k: float = Field(
         SetpointRules.max_offset_k, gt=0, le=10, description="How far a setpoint may move."
@@ -61,15 +61,10 @@ class SetpointKind(PlantKind):
         MIN_GAP_K, ge=MIN_GAP_K, description="No offset brings heating closer to cooling."
     )
 
-    def rules(self, context: Context, mode: Mode) -> SetpointRules:
-        return SetpointRules(
-            mode=mode,
-            feedforward=context.feedforward,
-            effort_weight=self.effort_weight,
-            max_offset_k=self.max_offset_k,
-            max_change_k=self.max_change_k or math.inf,
-            resolution_k=self.resolution_k,
-            min_setpoint_c=self.min_setpoint_c,
-            max_setpoint_c=self.max_setpoint_c,
-            min_gap_k=self.min_gap_k,
-        )
+    def rules(self, mode: Mode, control_unoccupied: bool = False) -> SetpointRules:
+        keys = {"max_offset_k", "resolution_k", "min_setpoint_c", "max_setpoint_c", "min_gap_k"}
+        limits = self.model_dump(include={*keys, "max_change_k"}, exclude_none=True)
+        return SetpointRules(mode, control_unoccupied=control_unoccupied, **limits)
+
+    def priced(self, context: Context, target_c: float | Floats) -> Quadratic:
+        return Quadratic(target_c, self.effort_weight, context.feedforward)

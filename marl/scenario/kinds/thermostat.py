@@ -8,8 +8,9 @@ from marl.scenario.fields import AnyCase, Numbers
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.building import RoomKeys
 from marl.scenario.kinds.setpoints import Day, SetpointKind, calendar_day, room_temperatures
+from plant_adapters.buildings.plant import SetpointPlant
 from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
-from plant_adapters.buildings.thermostat import Loops, Schedule, ThermostatPlant, Thermostats
+from plant_adapters.buildings.thermostat import Loops, Schedule, Thermostats
 from plant_adapters.buildings.weather import Weather, read_weather
 from plant_adapters.interface import Floats
 
@@ -48,7 +49,7 @@ class Thermostat(RoomKeys, SetpointKind):
     outdoor_c: float | None = Field(None, description="Without a file, the daily mean. Default 30.")
     daily_swing_k: float = Field(0.0, ge=0, description="Without a file, the daily amplitude.")
 
-    def build(self, context: Context) -> ThermostatPlant:
+    def build(self, context: Context) -> SetpointPlant:
         loops = Loops(
             self._capacity_kw("cooling_kw"),
             self._capacity_kw("heating_kw"),
@@ -67,9 +68,9 @@ class Thermostat(RoomKeys, SetpointKind):
         building = Thermostats(
             self.rooms(), self.zone_names(), loops, schedule, self._weather(context)
         )
-        rules = self.rules(context, self.mode)
+        rules = self.rules(self.mode, self.control_unoccupied)
         target_c = room_temperatures("target_c", self.target_c, self.count())
-        return ThermostatPlant(building, rules, target_c, self.control_unoccupied)
+        return SetpointPlant(building, rules, self.priced(context, target_c))
 
     def _capacity_kw(self, key: str) -> Floats:
         values = self.per_zone(key)

@@ -14,7 +14,7 @@ import numpy as np
 
 from plant_adapters.bacnet.emulator import Emulator
 from plant_adapters.bacnet.plant import BacnetPlant
-from plant_adapters.buildings.thermostat import ThermostatPlant
+from plant_adapters.buildings.plant import SetpointPlant
 from plant_adapters.interface import Floats, Readings
 
 T = TypeVar("T")
@@ -23,13 +23,13 @@ T = TypeVar("T")
 Connect = Callable[[Sequence[str], Callable[[], float]], BacnetPlant]
 
 
-class Rehearsal:
-    """`direct`'s thermostats, reached only through the adapter that `connect` makes."""
+class EmulatedSite:
+    """`direct`'s building, reached only through the adapter that `connect` makes."""
 
-    def __init__(self, direct: ThermostatPlant, connect: Connect) -> None:
+    def __init__(self, direct: SetpointPlant, connect: Connect) -> None:
         self.zones, self.edges, self.dt_s = direct.zones, direct.edges, direct.dt_s
         self.meters = direct.meters
-        self._building, self._connect = direct.thermostats, connect
+        self._building, self._connect = direct.building, connect
         self._thread: threading.Thread | None = None
 
     def start(self, seed: int) -> Readings:

@@ -1,12 +1,10 @@
-"""An EnergyPlus model with one agent per conditioned zone, which offsets that zone's setpoints."""
+"""An EnergyPlus model as a `Building`."""
 
-from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from plant_adapters.buildings.energyplus.idf import Idf, Period
 from plant_adapters.buildings.energyplus.simulation import Simulation, Wiring
@@ -16,8 +14,9 @@ from plant_adapters.buildings.energyplus.zones import (
     ConditionedZone,
     neighbours,
 )
-from plant_adapters.buildings.setpoints import MIN_GAP_K, SetpointRules
-from plant_adapters.interface import Floats, PlantError, Readings
+from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
+from plant_adapters.interface import Floats, PlantError
 
 _SETTLE_HOURS = 4  # the air follows a setpoint at once, but walls and floors take hours
 _OCCUPIED_SHARE = 0.25  # of the zone's peak number of people
@@ -50,27 +49,21 @@ class Study:
         return days * 24 * self.steps_per_hour
 
 
-class EnergyPlusPlant:
+class EnergyPlusBuilding:
     """Effort is the zone's sensible load in kW, on the sides whose setpoints the agents move.
 
     A zone counts as occupied above a quarter of its peak number of people, and always if the model
-    gives it none. There is no noise, so the seed changes nothing. After the last day the period
-    starts over, with one reading that is not valid.
+    gives it none. There is no noise, so the seed changes nothing.
     """
 
-    def __init__(
-        self, study: Study, zones: Sequence[ConditionedZone], rules: SetpointRules, target_c: Floats
-    ) -> None:
-        self.study, self.rules, self.target_c = study, rules, target_c
-        self.zones = [
-            replace(rules.spec(zone.name, c), settle_steps=_SETTLE_HOURS * study.steps_per_hour)
-            for zone, c in zip(zones, target_c, strict=True)
-        ]
-        self.edges = neighbours(study.idf, zones)
+    def __init__(self, study: Study, zones: Sequence[ConditionedZone], mode: Mode) -> None:
+        self.study, self.settle_steps = study, _SETTLE_HOURS * study.steps_per_hour
+        self.names: Sequence[str] = [zone.name for zone in zones]
+        self.edges: Sequence[tuple[int, int]] = neighbours(study.idf, zones)
         self.dt_s = 3600 / study.steps_per_hour
         self._keys = [zone.key for zone in zones]
-        self._schedules = _Schedules(zones, shared_is_heating=rules.mode == "heating")
-        rates = [(rate, key) for rate in _RATES[rules.mode] for key in self._keys]
+        self._schedules = _Schedules(zones, shared_is_heating=mode == "heating")
+        rates = [(rate, key) for rate in _RATES[mode] for key in self._keys]
         self._wiring = Wiring(
             before=[("Schedule Value", name) for name in self._schedules.names],
             after=[
@@ -87,7 +80,7 @@ class EnergyPlusPlant:
         )
         self._simulation: Simulation | None = None
 
-    def start(self, seed: int) -> Readings:
+    def start(self, seed: int) -> None:
         self.close()
         study = self.study
         text = study.idf.for_run(study.period.extended(study.lead_in_days), study.steps_per_hour)
@@ -97,37 +90,20 @@ class EnergyPlusPlant:
         peaks = simulation.peak_people()
         self._check_reported(simulation, peaks)
         self._few_people = np.array([_OCCUPIED_SHARE * peaks.get(k, np.nan) for k in self._keys])
-        blank = Readings.blank(self.zones)
-        for _ in range(study.steps(study.lead_in_days)):
-            self._advance(simulation, blank.applied, blank.applied)
-        self._offsets = array("d")  # of every step since, from which `restore` finds its way back
-        self._readings = blank._replace(observation=self._read(simulation))
-        return self._readings
+        self.steps = -study.steps(study.lead_in_days)
+        self._measure(simulation)
+        while self.steps < 0:
+            self.advance(self.now.cooling_c, self.now.heating_c)
 
-    def step(self, inputs: Floats) -> Readings:
+    def advance(self, cooling_c: Floats, heating_c: Floats) -> None:
         if self._simulation is None:
             raise PlantError("EnergyPlus is not running")
-        if not self._simulation.more:
-            self.start(0)
-            return self.step(inputs)._replace(valid=np.zeros(len(self.zones), np.bool_))
-        offsets = self._advance(self._simulation, inputs, self._readings.applied)
-        self._offsets.frombytes(offsets.tobytes())
-        observation = self._read(self._simulation)
-        cost = np.asarray(self.rules.cost(self._error_k, self._effort_kw, self._occupied))
-        self._readings = Readings(observation, cost, offsets, self._readings.valid)
-        return self._readings
-
-    def meters(self) -> tuple[Floats, Floats]:
-        return self._power_kw, np.where(self._occupied, np.abs(self._error_k), 0.0)
-
-    def save(self) -> dict[str, NDArray[np.generic]]:
-        """EnergyPlus cannot save its state, but it repeats itself exactly given the same inputs."""
-        return {"offsets": np.array(self._offsets).reshape(-1, *self._readings.applied.shape)}
-
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> Readings:
-        for offsets in saved["offsets"].astype(np.float64):
-            self.step(offsets)
-        return self._readings
+        setpoints = np.array([cooling_c, heating_c])
+        # A setpoint that we leave as scheduled stays with the model and its own programs.
+        setpoints[setpoints == self._scheduled] = np.nan
+        self._simulation.step(setpoints)
+        self.steps += 1
+        self._measure(self._simulation)
 
     def close(self) -> None:
         if self._simulation is not None:
@@ -142,45 +118,29 @@ class EnergyPlusPlant:
                 self.close()
                 raise PlantError(f"{self.study.idf.path}: EnergyPlus reports no {name} for {key}")
 
-    def _advance(self, simulation: Simulation, wanted: Floats, previous: Floats) -> Floats:
-        """Run one step, and return the offsets (n, m) that it ran with."""
-        scheduled = self._schedules.setpoints(simulation.before)
-        baselines = self._baselines(scheduled)
-        offsets = self.rules.limit(wanted, previous, *baselines)
-        setpoints = np.array(self.rules.setpoints(offsets, *baselines))
-        # A setpoint that we leave as scheduled stays with the model and its own programs.
-        setpoints[setpoints == scheduled] = np.nan
-        simulation.step(setpoints)
-        return offsets
-
     def _baselines(self, scheduled: Floats) -> tuple[Floats, Floats]:
         """Cooling and heating (n,). A schedule gives way to a fixed setpoint on the other side."""
         cooling_c, heating_c = scheduled
-        fixed_cooling_c, fixed_heating_c = (
-            self.study.cooling_setpoint_c,
-            self.study.heating_setpoint_c,
-        )
-        if fixed_cooling_c is not None:
+        if (fixed_cooling_c := self.study.cooling_setpoint_c) is not None:
             cooling_c = np.where(np.isfinite(cooling_c), fixed_cooling_c, cooling_c)
             heating_c = np.minimum(heating_c, fixed_cooling_c - MIN_GAP_K)
-        if fixed_heating_c is not None:
+        if (fixed_heating_c := self.study.heating_setpoint_c) is not None:
             heating_c = np.where(np.isfinite(heating_c), fixed_heating_c, heating_c)
             cooling_c = np.maximum(cooling_c, fixed_heating_c + MIN_GAP_K)
         return cooling_c, heating_c
 
-    def _read(self, simulation: Simulation) -> Floats:
-        """Take in the step just ended, and return the observation (n, p)."""
-        n, values = len(self.zones), simulation.after
-        people, temperature_c = values[:n], values[n : 2 * n]
-        self._occupied = ~(people <= self._few_people)  # both are NaN in a zone without people
-        self._error_k = temperature_c - self.target_c
-        self._power_kw = self._effort_kw = self._kilowatts(simulation.averaged)
-        if self.study.samples_effort:
-            self._effort_kw = self._kilowatts(values[2 * n : -1])
-        return self.rules.observe(temperature_c, values[-1], self._occupied)
+    def _measure(self, simulation: Simulation) -> None:
+        n, values = len(self.names), simulation.after
+        self._scheduled = self._schedules.setpoints(simulation.before)
+        occupied = np.where(values[:n] <= self._few_people, 0.0, 1.0)  # NaN if it has no people
+        load_kw = self._kilowatts(simulation.averaged)
+        effort = self._kilowatts(values[2 * n : -1]) if self.study.samples_effort else load_kw
+        weather, found = np.full(n, values[-1]), self._baselines(self._scheduled)
+        self.now = Measurements(values[n : 2 * n], occupied, weather, effort, load_kw, *found)
+        self.ended = not simulation.more
 
     def _kilowatts(self, rates_w: Floats) -> Floats:
-        total: Floats = rates_w.reshape(-1, len(self.zones)).sum(axis=0) / 1000
+        total: Floats = rates_w.reshape(-1, len(self.names)).sum(axis=0) / 1000
         return total
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plant_adapters.bacnet.budget import Budget
+from plant_adapters.bacnet.budget import WriteBudget
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, Point
 from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt
 from plant_adapters.bacnet.site import Safety, ZoneSetup
@@ -26,7 +26,7 @@ class Move(NamedTuple):
     value: float | None  # None releases
 
 
-class Guard:
+class ZoneSupervisor:
     """`problems` says why the zone is not ours now, and is empty if it is."""
 
     def __init__(self, setup: ZoneSetup, safety: Safety, dt_s: float) -> None:
@@ -36,7 +36,7 @@ class Guard:
         self.writables = [
             WritablePoint(point, setup.command, safety.priority) for point in setup.controls
         ]
-        self.budgets = {writable.point.object: Budget() for writable in self.writables}
+        self.budgets = {writable.point.object: WriteBudget() for writable in self.writables}
         self._steering = steering_for(setup, self.writables)
         self.spec, self.driven = self._steering.spec, self._steering.driven
         self.problems = ["not read yet"]
@@ -52,21 +52,16 @@ class Guard:
 
     def see(self, samples: Samples, now_s: float) -> Readings:
         """Take in a poll of all the zone's points, and report on the step that it ends."""
-        steering, rules, first = self._steering, self._setup.rules, not self._samples
-        now = self._sensors.see(samples, now_s)
+        steering, objective, first = self._steering, self._setup.objective, not self._samples
+        now, problems = self._sensors.see(samples, now_s)
         began, baselines = steering.levels, [writable.baseline for writable in self.driven]
-        self._seen_s, self._temperature_c = now_s, now.temperature_c
-        self._inspect(samples, now_s, now.problems, settled=True)
+        self._seen_s, self._temperature_c = now_s, float(now.temperature_c[0])
+        self._inspect(samples, now_s, problems, settled=True)
         # Where the schedule has moved a baseline, the step ran on the offset that it began with.
         steady = [*map(nearly_equal, baselines, (writable.baseline for writable in self.driven))]
         applied = np.where(steady, steering.levels, began) + (np.nan if self.problems else 0.0)
-        cost = rules.cost(now.temperature_c - self._setup.target_c, now.effort, now.occupied)
-        return Readings(
-            rules.observe(now.temperature_c, now.outdoor_c, now.occupied)[None],
-            np.array([0.0 if first else cost]),
-            applied[None],
-            np.array([self._ours]),
-        )
+        cost = np.zeros(1) if first else objective.cost(now)
+        return Readings(objective.observe(now), cost, applied[None], np.array([self._ours]))
 
     def plan(self, inputs: Floats | None, now_s: float) -> list[Move]:
         """The moves towards `inputs`, in order. In shadow mode, those that would be made."""
