@@ -5,9 +5,9 @@ quick as the machine allows and its result does not depend on the machine's load
 """
 
 import asyncio
-import threading
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, closing
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,34 +30,27 @@ class EmulatedSite:
         self.zones, self.edges, self.dt_s = direct.zones, direct.edges, direct.dt_s
         self.meters = direct.meters
         self._building, self._connect = direct.building, connect
-        self._thread: threading.Thread | None = None
+        self._running = False
 
     def start(self, seed: int) -> Readings:
         self.close()
         self._building.start(seed)
-        # A loop of its own, since the caller's may be the one that waits for a step.
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self._exits = AsyncExitStack()
+        # A loop and a thread of its own, since the caller's loop may be waiting for the step.
+        self._loop, self._thread = asyncio.new_event_loop(), ThreadPoolExecutor(1)
+        self._exits, self._running = AsyncExitStack(), True
         return self._run(self._start())
 
     def step(self, inputs: Floats) -> Readings:
         return self._run(self._step(inputs))
 
     def close(self) -> None:
-        if self._thread is None:
-            return
-        try:
-            self._run(self._exits.aclose())
-        finally:
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
-            self._thread = None
+        if self._running:
+            self._running = False
+            with self._thread, closing(self._loop):
+                self._run(self._exits.aclose())
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return self._thread.submit(self._loop.run_until_complete, work).result()
 
     async def _start(self) -> Readings:
         self.emulator = Emulator(self._building)

@@ -7,6 +7,7 @@ level: its offset in K, or the output's value.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -14,14 +15,14 @@ from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
 from plant_adapters.bacnet.site import Output, ZoneSetup
 from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.buildings.setpoints import MIN_GAP_K, SETTLE_STEPS
-from plant_adapters.interface import Floats, ZoneSpec
+from plant_adapters.interface import Floats
 
 _ROUNDING_K = 0.3  # a little over half of the 0.5 °C or 1 °F in which thermostats often step
 _EPSILON = 1e-3
 _OUTPUT_STEPS = 100
 
 
-class Offsets:
+class SetpointOffsets:
     """Each setpoint that the mode moves stands at its baseline plus one input."""
 
     tolerance = _ROUNDING_K  # between the level sent and the level in force
@@ -108,9 +109,9 @@ class Offsets:
         self._rules = replace(self._rules, min_gap_k=gap_k)
 
     def _problem(self, side: str, offset_k: float) -> str | None:
-        writable, rules, base_c = self._writables[side], self._rules, self._bases_c[side]
+        writable, base_c = self._writables[side], self._bases_c[side]
         role = f"{side}_setpoint ({writable.point.object})"
-        if rules.leaves_setback(base_c):
+        if self._rules.leaves_setback(base_c):
             return (
                 f"{role}: its baseline of {base_c:.1f} °C is outside min_setpoint_c to "
                 "max_setpoint_c"
@@ -120,10 +121,11 @@ class Offsets:
         return None
 
 
-class Direct:
+class DirectOutput:
     """The one input is the output's value. A room outside the comfort limits is handed back."""
 
-    def __init__(self, setup: ZoneSetup, output: Output, writable: WritablePoint) -> None:
+    def __init__(self, setup: ZoneSetup, writables: Sequence[WritablePoint]) -> None:
+        (writable,), output = writables, cast(Output, setup.output)
         self._rules, self._output = setup.rules, output
         self.roles, self.driven = ["output"], [writable]
         span = output.high - output.low
@@ -131,18 +133,9 @@ class Direct:
         writable.slack = self.tolerance = 2 * span / _OUTPUT_STEPS
         self.levels = np.zeros(1)
         room = setup.objective.spec(0, setup.name, setup.rules, SETTLE_STEPS)
-        self.spec = ZoneSpec.of(
-            room.name,
-            room.observations,
-            ["output"],
-            bias=(output.low + output.high) / 2,
-            target=room.target,
-            exogenous=room.exogenous,
-            low=output.low,
-            high=output.high,
-            input_scale=span / 10,
-            settle_steps=room.settle_steps,
-        )
+        low, high = np.array([[output.low], [output.high]], float)
+        limits = replace(room, gain=room.gain[:1], bias=(low + high) / 2, low=low, high=high)
+        self.spec = replace(limits, inputs=("output",), input_scale=span / 10)
 
     def see(self, samples: Samples, temperature_c: float) -> str | None:
         self.levels = self.levels_of([samples[self._output.point].value])
@@ -170,7 +163,3 @@ class Direct:
 
     def order(self, levels: Floats | None) -> list[int]:
         return [0]
-
-
-def steering_for(setup: ZoneSetup, writables: Sequence[WritablePoint]) -> Offsets | Direct:
-    return Direct(setup, setup.output, writables[0]) if setup.output else Offsets(setup, writables)

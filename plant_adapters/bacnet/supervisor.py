@@ -13,7 +13,7 @@ from plant_adapters.bacnet.budget import WriteBudget
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, Point
 from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt
 from plant_adapters.bacnet.site import Safety, ZoneSetup
-from plant_adapters.bacnet.steering import Offsets, steering_for
+from plant_adapters.bacnet.steering import DirectOutput, SetpointOffsets
 from plant_adapters.bacnet.writable import WritablePoint, Write, nearly_equal, overridden
 from plant_adapters.interface import Floats, Readings
 
@@ -37,7 +37,7 @@ class ZoneSupervisor:
             WritablePoint(point, setup.command, safety.priority) for point in setup.controls
         ]
         self.budgets = {writable.point.object: WriteBudget() for writable in self.writables}
-        self._steering = steering_for(setup, self.writables)
+        self._steering = (DirectOutput if setup.output else SetpointOffsets)(setup, self.writables)
         self.spec, self.driven = self._steering.spec, self._steering.driven
         self.problems = ["not read yet"]
         self._samples: Samples = {}
@@ -118,7 +118,7 @@ class ZoneSupervisor:
         """Take in the controls, read again right after moves."""
         for role, writable in zip(self._steering.roles, self.writables, strict=True):
             if self._was_pushed(writable, read_back[writable.point]):
-                assert isinstance(self._steering, Offsets)
+                assert isinstance(self._steering, SetpointOffsets)
                 self._steering.keep_apart({**self._samples, **read_back})
                 self._hold_off(f"{role}: the device moved it along with the other", now_s)
                 if not writable.slotted:

@@ -40,15 +40,9 @@ class EnergyPlus(SetpointKind):
     zones: list[Name] | None = Field(
         None, min_length=1, description="The zones that get an agent. By default, all that can."
     )
-    mode: Annotated[Mode, AnyCase] = Field(
-        "cooling", description="Which setpoints the agents move."
-    )
-    cooling_setpoint_c: Celsius | None = Field(
-        None, description="In place of the model's schedule."
-    )
-    heating_setpoint_c: Celsius | None = Field(
-        None, description="In place of the model's schedule."
-    )
+    mode: Annotated[Mode, AnyCase] = Field("cooling", description="Which setpoints move.")
+    cooling_setpoint_c: Celsius | None = Field(None, description="In place of the schedule.")
+    heating_setpoint_c: Celsius | None = Field(None, description="In place of the schedule.")
     target_c: Numbers = Field(22.0, description="Wanted temperature.")
     effort_weight: float = Field(1.0, ge=0, description="Cost of 1 kW², where 1 K² costs 1.")
     effort: Annotated[Literal["mean", "sampled"], AnyCase] = Field(

@@ -25,9 +25,7 @@ class Thermostat(RoomKeys, SetpointKind):
     capacity_kj_per_k: Numbers = Field(1000.0, description="Heat capacity of a room.")
     envelope_k_per_kw: Numbers = Field(10.0, description="Resistance from a room to outdoors.")
     wall_k_per_kw: float = Field(10.0, gt=0, description="Resistance between two rooms.")
-    mode: Annotated[Mode, AnyCase] = Field(
-        "cooling", description="Which setpoints the agents move."
-    )
+    mode: Annotated[Mode, AnyCase] = Field("cooling", description="Which setpoints move.")
 
     cooling_setpoint_c: Numbers = Field(None, description="While occupied, as found.")
     heating_setpoint_c: Numbers = Field(None, description="While occupied, as found.")
@@ -65,9 +63,8 @@ class Thermostat(RoomKeys, SetpointKind):
             self.setback_k,
             self.per_zone("people_kw"),
         )
-        building = Thermostats(
-            self.rooms(), self.zone_names(), loops, schedule, self._weather(context)
-        )
+        weather = self._weather(context)
+        building = Thermostats(self.rooms(), self.zone_names(), loops, schedule, weather)
         rules = self.rules(self.mode, self.control_unoccupied)
         target_c = room_temperatures("target_c", self.target_c, self.count())
         return SetpointPlant(building, rules, self.priced(context, target_c))
@@ -78,14 +75,13 @@ class Thermostat(RoomKeys, SetpointKind):
             raise ValueError(f"{key}: cannot be negative")
         return values
 
+    def _given_c(self, key: str) -> Floats | None:
+        value = getattr(self, key)
+        return None if value is None else room_temperatures(key, value, self.count())
+
     def _setpoints_c(self) -> tuple[Floats, Floats]:
         """Cooling and heating. One that is not given follows from the other, or from the target."""
-        cooling_c, heating_c = (
-            None
-            if (value := getattr(self, key)) is None
-            else room_temperatures(key, value, self.count())
-            for key in ("cooling_setpoint_c", "heating_setpoint_c")
-        )
+        cooling_c, heating_c = map(self._given_c, ("cooling_setpoint_c", "heating_setpoint_c"))
         if cooling_c is None:
             if heating_c is None:
                 below_k = {"cooling": _USUAL_GAP_K, "heating": 0.0, "both": 1.0}[self.mode]
@@ -101,9 +97,8 @@ class Thermostat(RoomKeys, SetpointKind):
         if self.weather is None:
             if self.start is not None:
                 raise ValueError("start: needs a weather file")
-            return Weather.daily(
-                30.0 if self.outdoor_c is None else self.outdoor_c, self.daily_swing_k
-            )
+            mean_c = 30.0 if self.outdoor_c is None else self.outdoor_c
+            return Weather.daily(mean_c, self.daily_swing_k)
         if self.outdoor_c is not None or self.daily_swing_k:
             raise ValueError("weather: give either a file, or outdoor_c and daily_swing_k")
         try:

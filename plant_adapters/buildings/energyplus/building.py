@@ -8,12 +8,7 @@ import numpy as np
 
 from plant_adapters.buildings.energyplus.idf import Idf, Period
 from plant_adapters.buildings.energyplus.simulation import Simulation, Wiring
-from plant_adapters.buildings.energyplus.zones import (
-    CONTROL_TYPES,
-    SHARED_SETPOINT,
-    ConditionedZone,
-    neighbours,
-)
+from plant_adapters.buildings.energyplus.zones import ConditionedZone, neighbours
 from plant_adapters.buildings.measurements import Measurements
 from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
 from plant_adapters.interface import Floats, PlantError
@@ -24,6 +19,7 @@ _TEMPERATURE = "Zone Mean Air Temperature"
 _PEOPLE = "Zone People Occupant Count"
 _COOLING, _HEATING = (f"Zone Air System Sensible {side} Rate" for side in ("Cooling", "Heating"))
 _RATES = {"cooling": (_COOLING,), "heating": (_HEATING,), "both": (_COOLING, _HEATING)}
+_CONTROL_TYPES, _SHARED_SETPOINT = 5, 3  # 0 is no control, and 3 one setpoint for both sides
 _NO_SETPOINTS = np.array([np.inf, -np.inf])
 
 
@@ -44,9 +40,6 @@ class Study:
     # Whether effort is the load as a step ends, and not its mean. The HVAC system takes shorter
     # steps, so a policy that flips its setpoint at every step hides much of its load from a sample.
     samples_effort: bool = False
-
-    def steps(self, days: int) -> int:
-        return days * 24 * self.steps_per_hour
 
 
 class EnergyPlusBuilding:
@@ -90,7 +83,7 @@ class EnergyPlusBuilding:
         peaks = simulation.peak_people()
         self._check_reported(simulation, peaks)
         self._few_people = np.array([_OCCUPIED_SHARE * peaks.get(k, np.nan) for k in self._keys])
-        self.steps = -study.steps(study.lead_in_days)
+        self.steps = -study.lead_in_days * 24 * study.steps_per_hour
         self._measure(simulation)
         while self.steps < 0:
             self.advance(self.now.cooling_c, self.now.heating_c)
@@ -159,12 +152,12 @@ class _Schedules:
         self._control = np.array([places[zone.control_schedule] for zone in zones])
         self._zones = np.arange(len(zones))
         # (side, zone, control type). Places −2 and −1 are those of `_NO_SETPOINTS`.
-        self._places = np.empty((2, len(zones), CONTROL_TYPES), np.int64)
+        self._places = np.empty((2, len(zones), _CONTROL_TYPES), np.int64)
         self._places[0], self._places[1] = -2, -1
         for index, zone in enumerate(zones):
             for control_type, pair in zone.setpoint_schedules.items():
                 for side, name in enumerate(pair):
-                    if name and (control_type != SHARED_SETPOINT or side == shared_is_heating):
+                    if name and (control_type != _SHARED_SETPOINT or side == shared_is_heating):
                         self._places[side, index, control_type] = places[name]
 
     def setpoints(self, values: Floats) -> Floats:

@@ -27,7 +27,7 @@ from pyenergyplus.api import EnergyPlusAPI
 _WEATHER_RUN_PERIOD = 3  # the kind of simulation that is neither sizing nor a design day
 
 
-class Bridge:
+class SteppedRun:
     """One run of EnergyPlus, whose callbacks wait on the parent."""
 
     def __init__(self, job: dict[str, Any], source: BinaryIO, sink: BinaryIO) -> None:
@@ -57,7 +57,9 @@ class Bridge:
 
     def _begin(self) -> None:
         if not self._handles:
-            if not self._in_run_period():
+            exchange, state = self._exchange, self._state
+            ready = exchange.api_data_fully_ready(state) and not exchange.warmup_flag(state)
+            if not ready or exchange.kind_of_sim(state) != _WEATHER_RUN_PERIOD:
                 return
             self._look_up()
             self._end()  # the last step of the warm-up is the state that the run starts from
@@ -85,14 +87,6 @@ class Bridge:
     def _end(self) -> None:
         if self._handles:
             self._after = self._values("after")
-
-    def _in_run_period(self) -> bool:
-        exchange, state = self._exchange, self._state
-        return bool(
-            exchange.api_data_fully_ready(state)
-            and exchange.kind_of_sim(state) == _WEATHER_RUN_PERIOD
-            and not exchange.warmup_flag(state)
-        )
 
     def _look_up(self) -> None:
         exchange, state, job = self._exchange, self._state, self._job
@@ -135,7 +129,7 @@ def main() -> int:
     # EnergyPlus prints some messages whatever it is told, and they must stay out of the rows.
     sink = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    return Bridge(json.loads(sys.stdin.buffer.readline()), sys.stdin.buffer, sink).run()
+    return SteppedRun(json.loads(sys.stdin.buffer.readline()), sys.stdin.buffer, sink).run()
 
 
 if __name__ == "__main__":

@@ -16,8 +16,6 @@ _SETPOINTS = {
     "THERMOSTATSETPOINT:SINGLEHEATINGORCOOLING": (3, 2, 2),
     "THERMOSTATSETPOINT:DUALSETPOINT": (4, 3, 2),
 }
-SHARED_SETPOINT = 3
-CONTROL_TYPES = 5  # with 0 for no control
 
 # The field that names a surface's zone. Its space and then its outside boundary follow.
 _DETAILED = {
