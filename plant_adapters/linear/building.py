@@ -150,7 +150,7 @@ def building_plant(
         )
         for i in range(n)
     ]
-    return LinearPlant(model, zones, rooms.walls, rooms.dt_s, changes)
+    return LinearPlant(model, zones, rooms.walls, rooms.dt_s, changes, metered=True)
 
 
 def _indoor_model(rooms: Rooms, outdoor_c: float, target: Floats, effort: float) -> LinearModel:

@@ -21,6 +21,7 @@ class LinearPlant:
     """A `Simulator` of a `LinearModel`. A step's cost is that of the state before it and its input.
 
     `changes` gives the model's offset from certain steps on. Nothing else varies with time.
+    A `metered` plant is a building: zone i's one input is its power, and state i its temperature.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class LinearPlant:
         edges: Sequence[tuple[int, int]],
         dt_s: float | None = None,
         changes: Mapping[int, Floats] | None = None,
+        metered: bool = False,
     ) -> None:
         self.model = model
         self.zones = zones
@@ -37,6 +39,8 @@ class LinearPlant:
         self.dt_s = dt_s
         self.changes = dict(sorted((changes or {}).items()))
         self.reset_steps = 0
+        if metered:
+            self.meters = self._meters
         self._later = [(k, replace(model, offset=o)) for k, o in reversed(self.changes.items())]
         self._steps, self._x = 0, model.x0
         self._noise = StepDraws(0, model.noise_factor.shape[1])
@@ -70,6 +74,7 @@ class LinearPlant:
             self.edges,
             self.dt_s,
             {step: np.append(offset, errors) for step, offset in self.changes.items()},
+            metered=hasattr(self, "meters"),
         )
 
     def start(self, seed: int) -> Readings:
@@ -85,7 +90,7 @@ class LinearPlant:
             x, cost = matrices.advance(self._x, applied)
             x += self.model_at(self._steps).offset
             x += matrices.noise_factor @ self._noise.at(self._steps)
-        self._steps += 1
+        self._steps, self._last_step = self._steps + 1, (self._x, applied)
         restart = self.reset_steps and self._steps % self.reset_steps == 0
         self._x = self.model.x0 if restart else x
         return Readings(matrices.observe(self._x), cost, applied, np.ones(len(cost), np.bool_))
@@ -102,6 +107,10 @@ class LinearPlant:
     def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> Readings:
         self._x, self._steps = np.array(saved["x"], np.float64), int(saved["steps"].item())
         return self._unstepped()
+
+    def _meters(self) -> tuple[Floats, Floats]:
+        x, applied = self._last_step
+        return abs(applied[:, 0]), abs(x - self.model.target)[: len(applied)]
 
     @cached_property
     def _matrices(self) -> "_StepMatrices":

@@ -116,3 +116,14 @@ def test_a_reset_returns_to_the_start_with_fresh_noise():
     rows = observed(plant, 6)
     assert (rows[[3, 6]] == 30).all()
     assert not (rows[1] == rows[4]).any()
+
+
+@pytest.mark.parametrize("integral", [False, True])
+def test_the_meters_split_a_steps_cost_into_power_and_discomfort(integral):
+    plant = build_plant(marl.load("four-zone", {"policy.integral": integral, "plant.low_kw": -2}))
+    plant.start(0)
+    readings = plant.step(np.full((4, 1), -3.0))
+    power_kw, discomfort_k = plant.meters()
+    assert (power_kw.tolist(), discomfort_k.tolist()) == ([2] * 4, [8] * 4)
+    assert readings.cost == pytest.approx(discomfort_k**2 + 0.01 * power_kw**2)
+    assert not hasattr(build_plant(marl.load("unstable-chain")), "meters")
