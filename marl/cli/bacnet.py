@@ -50,7 +50,7 @@ def check(scenario: SiteFile) -> None:
     from marl.cli import listings
     from marl.scenario import load
     from marl.wiring import build_job, run_length
-    from plant_adapters.bacnet.survey import survey
+    from plant_adapters.bacnet.commissioning.survey import survey
 
     loaded = load(scenario)
     plant = _bacnet_plant(loaded, None)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from plant_adapters.bacnet.discovery import Found
+from plant_adapters.bacnet.commissioning.discovery import FoundDevice
+from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
+from plant_adapters.bacnet.commissioning.survey import Finding, ZoneSurvey
 from plant_adapters.bacnet.plant import BacnetPlant
-from plant_adapters.bacnet.pointlists import Listed
-from plant_adapters.bacnet.survey import Finding, ZoneSurvey
 from plant_adapters.files.text import printable
 from plant_adapters.units import DAY_S
 
@@ -15,14 +15,14 @@ _WIDEST_COLUMN = 48  # a longer cell juts out, so that one name cannot widen eve
 _OFFICE_HOURS = 50  # a week
 
 
-def point_table(points: Sequence[Listed]) -> list[str]:
+def point_table(points: Sequence[ListedPoint]) -> list[str]:
     rows = [("device", "object", "units", "name")]
     rows += [(_text(p.device), p.object, _text(p.units), p.name) for p in points]
     numbered = any(point.device is not None for point in points)
     return _aligned([row if numbered else row[1:] for row in rows])
 
 
-def device_tables(devices: Sequence[Found]) -> list[str]:
+def device_tables(devices: Sequence[FoundDevice]) -> list[str]:
     lines = []
     for device in devices:
         title = f"device {device.number} at {device.address}: {device.name}"
@@ -31,8 +31,8 @@ def device_tables(devices: Sequence[Found]) -> list[str]:
     return lines
 
 
-def device_records(devices: Sequence[Found]) -> list[dict[str, Any]]:
-    def record(point: Listed, value: float | None) -> dict[str, Any]:
+def device_records(devices: Sequence[FoundDevice]) -> list[dict[str, Any]]:
+    def record(point: ListedPoint, value: float | None) -> dict[str, Any]:
         finite = value if value is not None and math.isfinite(value) else None
         return {"name": point.name, "object": point.object, "units": point.units, "value": finite}
 

@@ -12,8 +12,8 @@ from typer import Argument, Option
 from marl.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from plant_adapters.bacnet.client import Network
-    from plant_adapters.bacnet.pointlists import Listed
+    from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
+    from plant_adapters.bacnet.network.client import NetworkAccess
 
 T = TypeVar("T")
 
@@ -33,16 +33,15 @@ def points(
 ) -> None:
     """List the BACnet objects in a point list, and draft a site file from it."""
     from marl.cli import listings
+    from plant_adapters.bacnet.commissioning.pointlists import read_points
     from plant_adapters.bacnet.names import parse_bind
-    from plant_adapters.bacnet.pointlists import read_points
 
-    try:
-        listed = read_points(file)
-    except ValueError as error:
-        raise InputError(str(error)) from error
     if bind:
         _parsed("--bind", parse_bind, bind)
-    listed = _placed(listed, address or [])
+    try:
+        listed = _placed(read_points(file), address or [])
+    except ValueError as error:
+        raise InputError(str(error)) from error
     _write_draft(site, listed, bind)
     if as_json:
         print(json.dumps([vars(point) for point in listed], indent=1))
@@ -67,8 +66,9 @@ def discover(
     import asyncio
 
     from marl.cli import listings
-    from plant_adapters.bacnet import discovery, names
-    from plant_adapters.bacnet.client import Network, SilenceError
+    from plant_adapters.bacnet import names
+    from plant_adapters.bacnet.commissioning import discovery
+    from plant_adapters.bacnet.network.client import NetworkAccess, SilenceError
 
     if not 0 < wait_s <= 60:
         raise InputError("--wait-s: must be above 0 and at most 60")
@@ -79,7 +79,7 @@ def discover(
     via = _parsed("--router", names.parse_host, router) if router else None
     routers = {number: via for number in map(names.network_of, asked) if number and via}
     relay = _parsed("--bbmd", names.parse_host, bbmd) if bbmd else None
-    network = Network(own, wait_s, bbmd=relay, routers=routers)
+    network = NetworkAccess(own, wait_s, bbmd=relay, routers=routers)
     try:
         devices = asyncio.run(discovery.discover(network, asked))
     except ValueError as error:
@@ -102,7 +102,7 @@ def _parsed(option: str, parse: Callable[[str], T], text: str) -> T:
         raise InputError(f"{option}: {error}") from error
 
 
-def _placed(listed: list["Listed"], places: list[str]) -> list["Listed"]:
+def _placed(listed: list["ListedPoint"], places: list[str]) -> list["ListedPoint"]:
     """The points, each with the address that `places` gives its device."""
     from dataclasses import replace
 
@@ -126,12 +126,12 @@ def _placed(listed: list["Listed"], places: list[str]) -> list["Listed"]:
 
 def _write_draft(
     site: Path | None,
-    listed: Sequence["Listed"],
+    listed: Sequence["ListedPoint"],
     bind: str | None,
-    network: "Network | None" = None,
+    network: "NetworkAccess | None" = None,
 ) -> None:
     from marl.cli.new_file import write_new
-    from plant_adapters.bacnet.draft import draft_site
+    from plant_adapters.bacnet.commissioning.draft import draft_site
 
     if site:
         write_new(site, draft_site(listed, bind, network))

@@ -35,9 +35,9 @@ from bacpypes3.primitivedata import (
     Unsigned,
 )
 
-from plant_adapters.bacnet.codec import Ref
-from plant_adapters.bacnet.link import Link
 from plant_adapters.bacnet.names import MAX_INSTANCE, SLOTS, Bind
+from plant_adapters.bacnet.network.codec import Ref
+from plant_adapters.bacnet.network.link import UdpLink
 
 _SERVICE = apdu.ConfirmedServiceChoice
 _WRITABLE = ("present-value", "relinquish-default")
@@ -71,7 +71,7 @@ class Device(comm.Client):  # type: ignore[misc]
         self.max_apdu = 480
         self.writes = 0
         self._number, self._chance = number, random.Random(number)
-        self._link = Link(Bind("127.0.0.1", port), BIPNormal(), self)
+        self._link = UdpLink(Bind("127.0.0.1", port), BIPNormal(), self)
         self._link.passes = lambda: self._chance.random() >= self.loss
         self.address = self._link.address
 

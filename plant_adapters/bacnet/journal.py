@@ -4,7 +4,6 @@ Each zone has one small file. It is kept in the run's folder and in the user's s
 that it is found whether or not the run's folder is named, and by the next run too.
 """
 
-import fcntl
 import json
 import os
 import re
@@ -14,7 +13,6 @@ from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from pydantic import BaseModel
 
@@ -30,7 +28,7 @@ _MAX_BYTES = 2**16
 Writer = Callable[[Path, str], None]
 
 
-class Entry(BaseModel):
+class JournalEntry(BaseModel):
     version: int = VERSION
     site: str = ""  # the folder of the site file
     saved_s: float = 0.0
@@ -74,7 +72,7 @@ class Journal:
                     names.add(path.name)
         return names
 
-    def read(self, name: str) -> Entry:
+    def read(self, name: str) -> JournalEntry:
         """The newest copy that holds anything. `ValueError` if only an unreadable one might."""
         entries, errors = [], []
         for path in (folder / name for folder in self.folders):
@@ -85,38 +83,36 @@ class Journal:
                 errors.append(error)
         if errors and not any(entry.held for entry in entries):
             raise errors[0]
-        return max(entries, key=lambda entry: (bool(entry.held), entry.saved_s), default=Entry())
+        return max(
+            entries, key=lambda entry: (bool(entry.held), entry.saved_s), default=JournalEntry()
+        )
 
 
-class ZoneJournal:
+class ZoneJournal(ExitStack):
     """The sole right to one zone's file, which ends with the process however that dies."""
 
     def __init__(self, journal: Journal, name: str, create: bool = True) -> None:
+        import fcntl  # Windows lacks it, and needs no lock to draft or check a site
+
+        super().__init__()
         self._journal, self._name = journal, name
         self._saved: list[WritablePoint] | None = None
-        with ExitStack() as locks:
-            for folder in journal.folders:
-                try:
-                    if create:
-                        folder.mkdir(parents=True, exist_ok=True)
-                    lock = os.open((folder / name).with_suffix(".lock"), os.O_CREAT, 0o644)
-                    locks.callback(os.close, lock)
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise PlantError(
-                        f"a running process drives the zone of {folder / name}; stop it first"
-                    ) from None
-                except OSError:
-                    continue  # `save` says so, if this folder matters
-            self._locks = locks.pop_all()
+        for folder in journal.folders:
+            try:
+                if create:
+                    folder.mkdir(parents=True, exist_ok=True)
+                lock = os.open((folder / name).with_suffix(".lock"), os.O_CREAT, 0o644)
+                self.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self.close()
+                raise PlantError(
+                    f"a running process drives the zone of {folder / name}; stop it first"
+                ) from None
+            except OSError:
+                continue  # `save` says so, if this folder matters
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def read(self) -> Entry:
+    def read(self) -> JournalEntry:
         return self._journal.read(self._name)
 
     def is_behind(self, writables: Iterable[WritablePoint]) -> bool:
@@ -126,33 +122,27 @@ class ZoneJournal:
     def save(self, writables: Iterable[WritablePoint], budgets: dict[str, WriteBudget]) -> None:
         """Record those of `writables` that are held. `OSError` says that the first copy failed."""
         journal, held = self._journal, [writable for writable in writables if writable.held]
-        entry = Entry(site=journal.site, saved_s=time.time(), held=held, budgets=budgets)
-        errors: list[OSError | None] = []
-        for folder in journal.folders:
+        entry = JournalEntry(site=journal.site, saved_s=time.time(), held=held, budgets=budgets)
+        for index, folder in enumerate(journal.folders):
             try:
                 journal.write(folder / self._name, entry.model_dump_json(indent=1))
-                errors.append(None)
-            except OSError as error:
-                errors.append(error)
-        if errors and errors[0]:
-            raise errors[0]
+            except OSError:
+                if index == 0:
+                    raise
         self._saved = deepcopy(held)
-
-    def close(self) -> None:
-        self._locks.close()
 
 
 def _files(folder: Path | None) -> list[Path]:
     return list(folder.glob("*.json")) if folder and os.path.isdir(folder) else []
 
 
-def _read(path: Path) -> Entry:
+def _read(path: Path) -> JournalEntry:
     try:
         with path.open("rb") as file:
             text = file.read(_MAX_BYTES)
         version = json.loads(text)["version"]
         if version <= VERSION:
-            return Entry.model_validate_json(text)
+            return JournalEntry.model_validate_json(text)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(
             f"{path}: this journal is damaged or unreadable; run marl release, check any "

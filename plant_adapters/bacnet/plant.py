@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from plant_adapters.bacnet.client import Client, Network
 from plant_adapters.bacnet.journal import Journal
+from plant_adapters.bacnet.network.client import Client, NetworkAccess
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.supervisor import ZoneSupervisor
 from plant_adapters.bacnet.zone import BacnetZone
@@ -20,7 +20,7 @@ class BacnetPlant:
         setups: Sequence[ZoneSetup],
         edges: Sequence[tuple[int, int]],
         dt_s: float,
-        network: Network,
+        network: NetworkAccess,
         safety: Safety,
         journal: Journal,
         clock: Callable[[], float] = time.time,

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from plant_adapters.bacnet.client import Client, SilenceError
-from plant_adapters.bacnet.codec import Answer, Ref, Refusal
 from plant_adapters.bacnet.names import SLOTS, Point, unit_name
+from plant_adapters.bacnet.network.client import Client, SilenceError
+from plant_adapters.bacnet.network.codec import Answer, Ref, Refusal
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.writable import Write
 

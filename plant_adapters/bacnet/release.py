@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from plant_adapters.bacnet.client import Client, Network, SilenceError
 from plant_adapters.bacnet.journal import Journal, ZoneJournal, journal_name
 from plant_adapters.bacnet.names import Point
+from plant_adapters.bacnet.network.client import Client, NetworkAccess, SilenceError
 from plant_adapters.bacnet.polling import poll, send
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.writable import WritablePoint
@@ -20,14 +20,14 @@ _LONGEST_PAUSE_S = 1.0
 
 
 @dataclass
-class Outcome:
+class Released:
     released: list[Point] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
 
-async def release(client: Client, writables: Sequence[WritablePoint]) -> Outcome:
+async def release(client: Client, writables: Sequence[WritablePoint]) -> Released:
     """Release the held `writables` in order, until each is seen to be free or patience runs out."""
-    outcome, pause_s = Outcome(), _PAUSE_S
+    outcome, pause_s = Released(), _PAUSE_S
     causes = {writable.point: "no answer in time" for writable in writables}
     patience_s = max(PATIENCE_S, PATIENCE_TIMEOUTS * client.network.timeout_s)
     with suppress(TimeoutError):
@@ -68,8 +68,8 @@ async def release_round(
 
 
 async def release_site(
-    network: Network, journal: Journal, setups: Sequence[ZoneSetup], safety: Safety
-) -> Outcome:
+    network: NetworkAccess, journal: Journal, setups: Sequence[ZoneSetup], safety: Safety
+) -> Released:
     """Release what the journal lists for this site.
 
     A journal in the run's folder speaks for that run, and other hosts' zones are left alone.
@@ -81,17 +81,17 @@ async def release_site(
     sweeping = safety.write and not names
     names = names or journal.names_of_site(zones) | set(zones if sweeping else ())
 
-    async def release_zone(name: str) -> Outcome:
+    async def release_zone(name: str) -> Released:
         slots = _slots(zones[name], safety.priority) if name in zones else []
         try:
             with ZoneJournal(journal, name, create=False) as zone_journal:
                 return await _release_listed(client, zone_journal, slots, sweeping)
         except PlantError as error:
-            return Outcome(failures=[str(error)])
+            return Released(failures=[str(error)])
 
     async with Client.beside(network) as client:
         outcomes = await asyncio.gather(*map(release_zone, sorted(names)))
-    return Outcome(
+    return Released(
         [point for outcome in outcomes for point in outcome.released],
         [failure for outcome in outcomes for failure in outcome.failures],
     )
@@ -99,7 +99,7 @@ async def release_site(
 
 async def _release_listed(
     client: Client, zone_journal: ZoneJournal, slots: list[WritablePoint], sweeping: bool
-) -> Outcome:
+) -> Released:
     try:
         entry = zone_journal.read()
     except ValueError as error:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from plant_adapters.bacnet.client import Client, SilenceError
 from plant_adapters.bacnet.journal import Journal, ZoneJournal, journal_name
+from plant_adapters.bacnet.network.client import Client, SilenceError
 from plant_adapters.bacnet.polling import poll, send
 from plant_adapters.bacnet.release import release, release_round
 from plant_adapters.bacnet.sensing import Sample

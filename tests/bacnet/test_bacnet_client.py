@@ -16,11 +16,11 @@ from bacpypes3.pdu import Address, IPv4Address
 from bacpypes3.vlan import VirtualNetwork, VirtualNode
 from udp_ports import free_port
 
-from plant_adapters.bacnet.client import Client, Network, SilenceError
-from plant_adapters.bacnet.codec import Ref, Refusal
-from plant_adapters.bacnet.discovery import discover
-from plant_adapters.bacnet.link import Link
+from plant_adapters.bacnet.commissioning.discovery import discover
 from plant_adapters.bacnet.names import Bind, Point
+from plant_adapters.bacnet.network.client import Client, NetworkAccess, SilenceError
+from plant_adapters.bacnet.network.codec import Ref, Refusal
+from plant_adapters.bacnet.network.link import UdpLink
 from plant_adapters.bacnet.polling import poll
 
 ANY = Bind("127.0.0.1", 0)
@@ -30,7 +30,7 @@ ROOM = Ref("analog-input,1", "present-value")
 
 @pytest.fixture
 async def client():
-    async with Client(Network(ANY)) as client:
+    async with Client(NetworkAccess(ANY)) as client:
         yield client
 
 
@@ -46,7 +46,7 @@ async def behind_router():
     device.nsap.bind(VirtualNode(Address(12), bus), address=Address(12))
     port = free_port()
     station = IPv4Address(f"127.0.0.1/8:{port}")
-    link = Link(Bind("127.0.0.1", port, "127.255.255.255"), BIPBBMD(station), Deaf())
+    link = UdpLink(Bind("127.0.0.1", port, "127.255.255.255"), BIPBBMD(station), Deaf())
     adapter = link.routing.adapters.pop(None)
     adapter.adapterNet, link.routing.adapters[1] = 1, adapter
     link.routing.bind(VirtualNode(Address(1), bus), net=1002, address=Address(1))
@@ -63,9 +63,9 @@ class Deaf(comm.Client):
 async def test_a_device_behind_a_router(behind_router, way):
     router, setpoint = behind_router
     network = {
-        "named": Network(ANY, routers={1002: router}),
-        "bbmd": Network(ANY, bbmd=router),
-        "broadcast": Network(Bind("127.0.0.2", int(router.split(":")[1]), "127.255.255.255")),
+        "named": NetworkAccess(ANY, routers={1002: router}),
+        "bbmd": NetworkAccess(ANY, bbmd=router),
+        "broadcast": NetworkAccess(Bind("127.0.0.2", int(router.split(":")[1]), "127.255.255.255")),
     }[way]
     point = Point("1002:12", SETPOINT.object)
     async with Client(network) as client:
@@ -77,18 +77,18 @@ async def test_a_device_behind_a_router(behind_router, way):
 
 
 async def test_discovery_as_a_foreign_device(behind_router):
-    (found,) = await discover(Network(ANY, 1.0, bbmd=behind_router[0]), [])
+    (found,) = await discover(NetworkAccess(ANY, 1.0, bbmd=behind_router[0]), [])
     assert (found.address, found.number, found.name) == ("1002:12", 12, "Behind")
     assert [(point.name, value) for point, value in found.points] == [("Setpoint", 24)]
 
 
 async def test_a_station_that_is_no_bbmd_is_named(room):
     with pytest.raises(SilenceError, match="has not accepted our registration"):
-        await discover(Network(ANY, 0.1, bbmd=room.device.address), [])
+        await discover(NetworkAccess(ANY, 0.1, bbmd=room.device.address), [])
 
 
 async def test_a_network_with_no_router_is_named(behind_router):
-    async with Client(Network(ANY, 0.05, bbmd=behind_router[0])) as client:
+    async with Client(NetworkAccess(ANY, 0.05, bbmd=behind_router[0])) as client:
         with pytest.raises(SilenceError, match="network 7, for which no router answers"):
             await client.read("7:1", [SETPOINT])
 
@@ -104,7 +104,7 @@ async def test_read_multiple_rejected_is_asked_for_once(room, client):
 async def test_read_multiple_ignored(room):
     answer = room.device.answer
     room.device.answer = lambda request: answer(request) if request.apduService != 14 else None
-    async with Client(Network(ANY, 0.3, retries=1)) as client:
+    async with Client(NetworkAccess(ANY, 0.3, retries=1)) as client:
         assert await client.read(room.device.address, [ROOM, SETPOINT]) == [[23], [24]]
 
 
@@ -113,7 +113,7 @@ async def test_a_device_with_tiny_frames_and_no_segmentation(room, client):
     room.cooling.slots[7] = 21.0
     point = Point(room.device.address, SETPOINT.object)
     assert (await poll(client, (), [point]))[point].slots == tuple(room.cooling.slots)
-    (found,) = await discover(Network(ANY), [room.device.address])
+    (found,) = await discover(NetworkAccess(ANY), [room.device.address])
     assert len(found.points) == 8 and not found.error
 
 
@@ -167,7 +167,7 @@ async def test_a_write_is_tried_as_often_as_asked_and_not_once_cancelled():
         mute.bind(("127.0.0.1", 0))
         mute.setblocking(False)
         address = f"127.0.0.1:{mute.getsockname()[1]}"
-        async with Client(Network(ANY, 0.05, retries=2)) as client:
+        async with Client(NetworkAccess(ANY, 0.05, retries=2)) as client:
             with pytest.raises(SilenceError):
                 await client.write(address, SETPOINT, 25.0, 12)
             writing = asyncio.create_task(client.write(address, SETPOINT, 25.0, 12))
@@ -183,14 +183,14 @@ async def test_a_write_is_tried_as_often_as_asked_and_not_once_cancelled():
 async def test_a_lost_read_is_repeated_without_waiting_for_the_timeout(room):
     answers = iter([lambda request: None, *[room.device.answer] * 2])
     room.device.answer = lambda request: next(answers)(request)
-    async with Client(Network(ANY, timeout_s=600, reread_s=0.01)) as client:
+    async with Client(NetworkAccess(ANY, timeout_s=600, reread_s=0.01)) as client:
         assert await asyncio.wait_for(client.read(room.device.address, [ROOM]), 60) == [[23]]
 
 
 async def test_a_dead_device_delays_no_other(make_room):
     dead, *alive = (make_room().device for _ in range(6))
     dead.loss = 1.0
-    async with Client(Network(ANY, timeout_s=60)) as client:
+    async with Client(NetworkAccess(ANY, timeout_s=60)) as client:
         stuck = [asyncio.create_task(client.read(dead.address, [ROOM])) for _ in range(300)]
         answers = await asyncio.gather(*(client.read(device.address, [ROOM]) for device in alive))
         assert answers == [[[23]]] * 5 and not any(task.done() for task in stuck)
@@ -200,13 +200,13 @@ async def test_a_dead_device_delays_no_other(make_room):
 
 async def test_a_taken_port_is_refused_at_once_and_never_shared():
     own = Bind("127.0.0.1", free_port())
-    async with Client(Network(own)):
+    async with Client(NetworkAccess(own)):
         with pytest.raises(ValueError, match="another program has that port"):
-            Client(Network(own))
-        await Client.beside(Network(own)).aclose()
+            Client(NetworkAccess(own))
+        await Client.beside(NetworkAccess(own)).aclose()
 
 
 async def test_another_loopback_address_on_our_own_port_is_not_ourselves(room):
     port = int(room.device.address.split(":")[1])
-    async with Client(Network(Bind("127.0.0.2", port))) as client:
+    async with Client(NetworkAccess(Bind("127.0.0.2", port))) as client:
         assert await client.read(room.device.address, [ROOM]) == [[23]]

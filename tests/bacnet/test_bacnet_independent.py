@@ -9,9 +9,9 @@ import pytest
 import rusty_bacnet as rusty
 from udp_ports import free_port
 
-from plant_adapters.bacnet.client import Network
-from plant_adapters.bacnet.discovery import discover
+from plant_adapters.bacnet.commissioning.discovery import discover
 from plant_adapters.bacnet.names import Bind
+from plant_adapters.bacnet.network.client import NetworkAccess
 
 VALUE, ARRAY = rusty.PropertyIdentifier.PRESENT_VALUE, rusty.PropertyIdentifier.PRIORITY_ARRAY
 OTHERS = {14: 24.0, 16: 26.0}  # a schedule and a fallback, beneath our slot
@@ -198,7 +198,7 @@ async def test_discovery_by_broadcast_and_by_address(bench):
     address = await bench.server.local_address()
     on_its_port = Bind("127.0.0.2", int(address.split(":")[1]), "127.255.255.255")
     for own, addresses in ((on_its_port, []), (Bind("127.0.0.1", 0), [address])):
-        (found,) = await discover(Network(own, 1.0), addresses)
+        (found,) = await discover(NetworkAccess(own, 1.0), addresses)
         assert (found.address, found.number, found.name) == (address, 77, "Rusty")
         listed = {point.object: (point.units, value) for point, value in found.points}
         assert listed["analog-input,2"] == ("percent", 40) and len(listed) == 4

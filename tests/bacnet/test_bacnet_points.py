@@ -7,8 +7,8 @@ import pytest
 from marl.errors import InputError
 from marl.scenario import load
 from marl.wiring import build_plant
-from plant_adapters.bacnet.draft import draft_site
-from plant_adapters.bacnet.pointlists import Listed, read_points
+from plant_adapters.bacnet.commissioning.draft import draft_site
+from plant_adapters.bacnet.commissioning.pointlists import ListedPoint, read_points
 
 REGISTRY = """\
 Reference Point Name,Volttron Point Name,Units,BACnet Object Type,Property,Writable,Index,Notes
@@ -35,10 +35,10 @@ C;7;Vendor;300;3;---
 D;8;Raumtemperatur;0;1;95
 """
 IN_EDE = [
-    Listed("Raumtemperatur", "analog-input,1", "degrees-celsius", 7),
-    Listed("Sollwert Kühlen", "analog-value,1200", "degrees-celsius", 7),
-    Listed("Vendor", "300,3", None, 7),
-    Listed("Raumtemperatur", "analog-input,1", None, 8),
+    ListedPoint("Raumtemperatur", "analog-input,1", "degrees-celsius", 7),
+    ListedPoint("Sollwert Kühlen", "analog-value,1200", "degrees-celsius", 7),
+    ListedPoint("Vendor", "300,3", None, 7),
+    ListedPoint("Raumtemperatur", "analog-input,1", None, 8),
 ]
 
 
@@ -116,5 +116,5 @@ def test_a_draft_chooses_the_points_and_starts_in_shadow_mode(read, tmp_path):
 
 def test_a_points_name_stays_a_comment():
     name = 'Room temp"\nwrite = true\r\x1b[2J\u2028'
-    text = draft_site([Listed(name, "analog-input,1", "degrees-celsius")], None)
+    text = draft_site([ListedPoint(name, "analog-input,1", "degrees-celsius")], None)
     assert "write" not in tomllib.loads(text)["zone"][0] and "\x1b" not in text

@@ -13,9 +13,9 @@ from marl.scenario.fields import AnyCase, Name
 from marl.scenario.kinds import Context, Table
 from marl.scenario.kinds.setpoints import Celsius, SetpointKind
 from plant_adapters.bacnet import names
-from plant_adapters.bacnet.client import Network
 from plant_adapters.bacnet.journal import Journal, user_folder
 from plant_adapters.bacnet.names import Point
+from plant_adapters.bacnet.network.client import NetworkAccess
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.bacnet.site import Command, Output, Safety, ZoneSetup
@@ -60,7 +60,7 @@ class WriteLimits(SetpointKind):
     )
 
 
-class BacnetZone(Table):
+class ZonePoints(Table):
     """One zone's device and points. A point in another device reads "AI3 @ 10.0.0.9"."""
 
     name: Name
@@ -118,12 +118,12 @@ class Bacnet(WriteLimits):
         None, ge=1, le=1e8, description="How much faster than real time an emulator runs."
     )
     timeout_s: float | None = Field(None, gt=0, le=60, description="For each try of a request.")
-    retries: int = Field(Network.retries, ge=0, le=10)
+    retries: int = Field(NetworkAccess.retries, ge=0, le=10)
     bbmd: Host | None = Field(None, description="Register there as a foreign device.")
     routers: dict[Annotated[str, Field(pattern=r"^[0-9]{1,5}$")], Host] = Field(
         {}, description='The router to each network, as { 1002 = "10.0.0.2" }.'
     )
-    zone: list[BacnetZone] = Field(min_length=1, max_length=MAX_ZONES)
+    zone: list[ZonePoints] = Field(min_length=1, max_length=MAX_ZONES)
 
     def build(self, context: Context) -> BacnetPlant:
         run_folder = context.out / "journal" if context.out else None
@@ -137,7 +137,7 @@ class Bacnet(WriteLimits):
         timeout_s = self.timeout_s or sorted([*_TIMEOUT_RANGE_S, self.dt_s / 4])[1]
         routers = {int(network): host for network, host in self.routers.items()}
         own, reread_s = names.parse_bind(self.bind), self.timeout_s or self.dt_s / 4
-        network = Network(own, timeout_s, self.retries, self.bbmd, routers, reread_s)
+        network = NetworkAccess(own, timeout_s, self.retries, self.bbmd, routers, reread_s)
         self.rules("cooling")  # so that a fault in these keys is not put down to a zone
         setups = []
         for index, zone in enumerate(self.zone):
@@ -161,7 +161,7 @@ class Bacnet(WriteLimits):
         local = all(point.address.startswith("127.") for s in setups for point in s.controls)
         return USUAL_DT_S / self.dt_s if local and self.dt_s < 1 else 1.0
 
-    def _setup(self, zone: BacnetZone, context: Context) -> ZoneSetup:
+    def _setup(self, zone: ZonePoints, context: Context) -> ZoneSetup:
         def point(key: str, text: str, types: tuple[str, ...] = ()) -> Point:
             with _blaming(key):
                 found = names.parse_point(text, zone.address)
@@ -207,7 +207,7 @@ def _blaming(key: str, joint: Literal[": ", "."] = ": ") -> Iterator[None]:
         raise ValueError(f"{key}{joint}{error}") from error
 
 
-def _mode(zone: BacnetZone, wanted: Mode | None) -> Mode:
+def _mode(zone: ZonePoints, wanted: Mode | None) -> Mode:
     cooling, heating = zone.cooling_setpoint, zone.heating_setpoint
     if zone.output:
         if cooling or heating:
@@ -221,7 +221,7 @@ def _mode(zone: BacnetZone, wanted: Mode | None) -> Mode:
     return mode
 
 
-def _output(zone: BacnetZone, point: Point | None) -> Output | None:
+def _output(zone: ZonePoints, point: Point | None) -> Output | None:
     if point is None:
         if zone.output_range or zone.max_output_change:
             raise ValueError("output: is missing, though its limits are given")
@@ -232,7 +232,7 @@ def _output(zone: BacnetZone, point: Point | None) -> Output | None:
     return Output(point, low, high, zone.max_output_change or (high - low) / 4)
 
 
-def _check_reach(setup: ZoneSetup, network: Network) -> None:
+def _check_reach(setup: ZoneSetup, network: NetworkAccess) -> None:
     for point in filter(None, (*setup.sensors, *setup.controls, setup.heartbeat)):
         number = names.network_of(point.address)
         if number and not (number in network.routers or network.bbmd or network.bind.broadcast):

@@ -22,7 +22,7 @@ _REQUIRED = ("object-name", "object-type", "object-instance")
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedPoint:
     """One object of a device. Whether it can be commanded is left out: lists often get it wrong."""
 
     name: str
@@ -33,10 +33,10 @@ class Listed:
     address: str | None = None
 
 
-def read_points(path: Path) -> list[Listed]:
+def read_points(path: Path) -> list[ListedPoint]:
     """Each object in the file once, or `ValueError` naming the file and the line."""
     table = read_table(path, _COLUMNS, _REQUIRED)
-    found: dict[tuple[int | None, str], Listed] = {}
+    found: dict[tuple[int | None, str], ListedPoint] = {}
     by_value: set[tuple[int | None, str]] = set()
     for row in table.rows:
         if not (table.text(row, "object-type") or table.text(row, "object-instance")):
@@ -54,7 +54,7 @@ def read_points(path: Path) -> list[Listed]:
     return list(found.values())
 
 
-def _listed(table: Table, row: Row) -> Listed:
+def _listed(table: Table, row: Row) -> ListedPoint:
     kind, units = table.text(row, "object-type"), table.text(row, "unit-code")
     if kind[:1].isdigit():
         kind = str(_whole(table, row, "object-type"))
@@ -69,7 +69,7 @@ def _listed(table: Table, row: Row) -> Listed:
         " ".join(unicodedata.normalize("NFC", table.text(row, column)).split())
         for column in ("object-name", "description")
     )
-    return Listed(
+    return ListedPoint(
         label or description or name,
         name,
         unit_name(_whole(table, row, "unit-code") if is_code else units),

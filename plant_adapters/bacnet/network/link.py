@@ -28,7 +28,7 @@ _RECEIVE_BUFFER = 2**20  # a whole building answers a poll at once
 _station = lru_cache(4096)(IPv4Address)  # slow to make
 
 
-class Link(Server):  # type: ignore[misc]
+class UdpLink(Server):  # type: ignore[misc]
     """The layers from `application` down: network, a BVLL `layer` such as `BIPNormal`, and UDP."""
 
     def __init__(self, own: Bind, layer: Any, application: Client) -> None:

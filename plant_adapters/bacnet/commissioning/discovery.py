@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from plant_adapters.bacnet.client import Client, Network, SilenceError
-from plant_adapters.bacnet.codec import Ref, Refusal
+from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
 from plant_adapters.bacnet.names import MAX_INSTANCE, parse_point
-from plant_adapters.bacnet.pointlists import Listed
+from plant_adapters.bacnet.network.client import Client, NetworkAccess, SilenceError
+from plant_adapters.bacnet.network.codec import Ref, Refusal
 from plant_adapters.bacnet.polling import single, units_in
 
 _DEVICES_AT_ONCE = 8  # many share one slow bus behind a router
@@ -17,22 +17,22 @@ _POINT_TYPES = ("analog", "large-analog", "binary", "multi-state")
 
 
 @dataclass
-class Found:
+class FoundDevice:
     """A device, with its analog, binary and multi-state objects and their present values."""
 
     address: str
     number: int | None
     name: str = ""
-    points: list[tuple[Listed, float | None]] = field(default_factory=list)
+    points: list[tuple[ListedPoint, float | None]] = field(default_factory=list)
     error: str | None = None
 
 
-async def discover(network: Network, addresses: Sequence[str]) -> list[Found]:
+async def discover(network: NetworkAccess, addresses: Sequence[str]) -> list[FoundDevice]:
     """The devices at `addresses` or, with none, all that answer a broadcast."""
     turns = asyncio.Semaphore(_DEVICES_AT_ONCE)
 
-    async def describe(address: str) -> Found:
-        found = Found(address, heard.get(address))
+    async def describe(address: str) -> FoundDevice:
+        found = FoundDevice(address, heard.get(address))
         async with turns:
             try:
                 await _fill(client, found)
@@ -46,7 +46,7 @@ async def discover(network: Network, addresses: Sequence[str]) -> list[Found]:
         return await asyncio.gather(*map(describe, wanted))
 
 
-async def _fill(client: Client, found: Found) -> None:
+async def _fill(client: Client, found: FoundDevice) -> None:
     address = found.address
     # Many devices broadcast their I-Am, where we may not hear it. The highest number means "you".
     device = f"device,{MAX_INSTANCE if found.number is None else found.number}"
@@ -64,7 +64,7 @@ async def _fill(client: Client, found: Found) -> None:
     refs = [Ref(name, key) for name in names for key in _DETAILS]
     answers = iter(await client.read(address, refs))
     for name, label, units, value in zip(names, answers, answers, answers, strict=True):
-        listed = Listed(
+        listed = ListedPoint(
             single(label, str) or name, name, units_in(units), found.number, "", address
         )
         found.points.append((listed, single(value, float)))

@@ -7,7 +7,7 @@ undo a later release. Here a request is only ever sent by the coroutine that wai
 import asyncio
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self, TypeVar
@@ -16,10 +16,10 @@ from bacpypes3 import apdu, comm
 from bacpypes3.ipv4.service import BIPForeign, BIPNormal
 from bacpypes3.pdu import PDU, Address, GlobalBroadcast, IPv4Address
 
-from plant_adapters.bacnet import codec
-from plant_adapters.bacnet.codec import Answer, Ref, Refusal
-from plant_adapters.bacnet.link import Link
 from plant_adapters.bacnet.names import Bind, network_of, parse_address
+from plant_adapters.bacnet.network import codec
+from plant_adapters.bacnet.network.codec import Answer, Ref, Refusal
+from plant_adapters.bacnet.network.link import UdpLink
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class SilenceError(Exception):
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkAccess:
     """How to reach the devices."""
 
     bind: Bind
@@ -51,7 +51,7 @@ class _Rejection(Refusal):
     """A request that a device will not serve in this form, whatever it asks for."""
 
 
-class _Device:
+class _Station:
     def __init__(self, address: str) -> None:
         self.address, self.station, self.network = address, Address(address), network_of(address)
         self.turns = asyncio.Semaphore(_REQUESTS_PER_DEVICE)
@@ -60,30 +60,27 @@ class _Device:
         self.reads_multiple: bool | None = None  # None until it has shown which
 
 
-class Client(comm.Client):  # type: ignore[misc]
+class Client(comm.Client, AbstractAsyncContextManager["Client"]):  # type: ignore[misc]
     """Make it inside a running loop. `ValueError` says that the address cannot be bound."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: NetworkAccess) -> None:
         super().__init__()
         self.network = network
-        self._devices: dict[str, _Device] = {}
-        self._by_station: dict[Address, _Device] = {}
+        self._devices: dict[str, _Station] = {}
+        self._by_station: dict[Address, _Station] = {}
         self._announced: dict[str, int] = {}
         self._layer = BIPForeign() if network.bbmd else BIPNormal()
-        self._link = Link(network.bind, self._layer, self)
+        self._link = UdpLink(network.bind, self._layer, self)
         if network.bbmd:
             self._layer.register(IPv4Address(network.bbmd), _REGISTRATION_S)
 
     @classmethod
-    def beside(cls, network: Network) -> Self:
+    def beside(cls, network: NetworkAccess) -> Self:
         """A client that takes any port if its own is taken, as by an agent that is running."""
         try:
             return cls(network)
         except ValueError:
             return cls(replace(network, bind=network.bind._replace(port=0)))
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
@@ -140,13 +137,13 @@ class Client(comm.Client):  # type: ignore[misc]
             if waiter and not waiter.done():
                 waiter.set_result(message)
 
-    def _device(self, address: str) -> _Device:
+    def _device(self, address: str) -> _Station:
         if address not in self._devices:
-            device = self._devices[address] = _Device(address)
+            device = self._devices[address] = _Station(address)
             self._by_station[device.station] = device
         return self._devices[address]
 
-    async def _read_together(self, device: _Device, refs: tuple[Ref, ...]) -> list[Answer] | None:
+    async def _read_together(self, device: _Station, refs: tuple[Ref, ...]) -> list[Answer] | None:
         """The answers to one ReadPropertyMultiple, or None to have them read one by one."""
         if device.reads_multiple is False:
             return None
@@ -166,14 +163,14 @@ class Client(comm.Client):  # type: ignore[misc]
         device.reads_multiple = True
         return answers
 
-    async def _read_one(self, device: _Device, ref: Ref) -> Answer:
+    async def _read_one(self, device: _Station, ref: Ref) -> Answer:
         body, decode = codec.read_request(ref), partial(codec.read_answer, ref)
         answer = await self._ask(device, _SERVICE.readProperty, body, decode)
         if isinstance(answer, _Rejection) and ref.element is None:
             return await self._read_elements(device, ref) or answer
         return answer
 
-    async def _read_elements(self, device: _Device, ref: Ref) -> Answer | None:
+    async def _read_elements(self, device: _Station, ref: Ref) -> Answer | None:
         """An array too long for one frame, or None if it is no array."""
         match await self._read_one(device, ref._replace(element=0)):
             case [float(length)] if 0 <= length <= MAX_ARRAY:
@@ -189,7 +186,7 @@ class Client(comm.Client):  # type: ignore[misc]
 
     async def _ask(
         self,
-        device: _Device,
+        device: _Station,
         service: int,
         body: bytes,
         decode: Callable[[bytes], T],
@@ -213,7 +210,7 @@ class Client(comm.Client):  # type: ignore[misc]
             raise SilenceError(f"{device.address} gives malformed answers") from error
 
     async def _exchange(
-        self, device: _Device, service: int, body: bytes, waits_s: Sequence[float]
+        self, device: _Station, service: int, body: bytes, waits_s: Sequence[float]
     ) -> apdu.APDU:
         """Send once before each wait. A late answer to any of the tries will do."""
         while (invoke_id := (device.invoke_id + 1) % 256) in device.waiting:
@@ -233,7 +230,7 @@ class Client(comm.Client):  # type: ignore[misc]
             del device.waiting[invoke_id]
         raise SilenceError(f"{device.address} does not answer")
 
-    async def _has_route(self, device: _Device) -> bool:
+    async def _has_route(self, device: _Station) -> bool:
         """Find the router first, or the network layer would hold a request and send it late."""
         known, network = self._link.routing.router_info_cache, device.network
         if network is None or await known.get_path_info(None, network):

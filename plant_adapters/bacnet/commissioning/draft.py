@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from plant_adapters.bacnet.client import Network
-from plant_adapters.bacnet.pointlists import Listed
+from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
+from plant_adapters.bacnet.network.client import NetworkAccess
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.files.text import printable
 
@@ -61,9 +61,11 @@ max_offset_k = 1.0
 """
 
 
-def draft_site(points: Sequence[Listed], bind: str | None, network: Network | None = None) -> str:
+def draft_site(
+    points: Sequence[ListedPoint], bind: str | None, network: NetworkAccess | None = None
+) -> str:
     """The text of a site file in shadow mode, with a zone for each device that looks like one."""
-    devices: dict[tuple[int | None, str | None], list[Listed]] = defaultdict(list)
+    devices: dict[tuple[int | None, str | None], list[ListedPoint]] = defaultdict(list)
     for point in points:
         devices[point.device, point.address].append(point)
     guesses = {key: _guess(listed) for key, listed in devices.items()}
@@ -77,9 +79,9 @@ def draft_site(points: Sequence[Listed], bind: str | None, network: Network | No
     return "\n".join([head, *zones])
 
 
-def _guess(points: Sequence[Listed]) -> dict[str, list[Listed]]:
+def _guess(points: Sequence[ListedPoint]) -> dict[str, list[ListedPoint]]:
     """The candidates for each role, in the order of the list."""
-    found: dict[str, list[Listed]] = {key: [] for key in _ROLES}
+    found: dict[str, list[ListedPoint]] = {key: [] for key in _ROLES}
     for point in points:
         text = re.sub(
             r"(?<=[a-z])(?=[A-Z])|(?<=\D)(?=\d)|_", " ", f"{point.name} {point.description}"
@@ -95,11 +97,11 @@ def _guess(points: Sequence[Listed]) -> dict[str, list[Listed]]:
     return found
 
 
-def _is_room(found: dict[str, list[Listed]]) -> bool:
+def _is_room(found: dict[str, list[ListedPoint]]) -> bool:
     return any(found[key] for key in ("temperature", "cooling_setpoint", "heating_setpoint"))
 
 
-def _zone(number: int | None, address: str | None, found: dict[str, list[Listed]]) -> str:
+def _zone(number: int | None, address: str | None, found: dict[str, list[ListedPoint]]) -> str:
     name = "zone" if number is None else f"device-{number}"
     lines = ["[[zone]]", _line("name", name), _line("address", address or UNKNOWN)]
     needed = ["temperature", "effort"] + ([] if found["heating_setpoint"] else ["cooling_setpoint"])
@@ -117,7 +119,7 @@ def _zone(number: int | None, address: str | None, found: dict[str, list[Listed]
     return "\n".join(lines) + "\n"
 
 
-def _cooling_and_heating(demands: Sequence[Listed]) -> list[Listed] | None:
+def _cooling_and_heating(demands: Sequence[ListedPoint]) -> list[ListedPoint] | None:
     sides = [
         [point for point in demands if re.search(side, point.name.lower())]
         for side in (_COOL, _HEAT)
@@ -125,7 +127,7 @@ def _cooling_and_heating(demands: Sequence[Listed]) -> list[Listed] | None:
     return [sides[0][0], sides[1][0]] if all(sides) and sides[0][0] != sides[1][0] else None
 
 
-def _line(key: str, value: str | list[str], points: Sequence[Listed] = ()) -> str:
+def _line(key: str, value: str | list[str], points: Sequence[ListedPoint] = ()) -> str:
     """One key, with the points' names in a comment that no name can break out of."""
     names = printable(" + ".join(point.name for point in points))
     return f"{key} = {json.dumps(value)}" + (f"  # {names}" if points else "")

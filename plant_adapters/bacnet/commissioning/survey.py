@@ -4,9 +4,9 @@ import asyncio
 import time
 from dataclasses import dataclass, replace
 
-from plant_adapters.bacnet.client import Client
 from plant_adapters.bacnet.journal import journal_name
 from plant_adapters.bacnet.names import Point
+from plant_adapters.bacnet.network.client import Client
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.polling import poll
 from plant_adapters.bacnet.sensing import Sample

@@ -1,0 +1,1 @@
+"""From a point list or the network to a checked site file. Nothing here writes to a device."""
