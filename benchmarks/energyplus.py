@@ -16,6 +16,7 @@ import numpy as np
 
 import marl
 from marl.cli.run import assignment
+from marl.core.policy import affine
 from marl.experiments.rollout import rollout
 from marl.scenario.start import with_policy
 from marl.wiring import build_held_out
@@ -45,7 +46,8 @@ def august(scenario, offset_k=0.0, agents=None, keys=None):
     """The held-out month under one offset in every zone, or under learned `agents`."""
     plant, steps = build_held_out(marl.load(scenario, keys))
     fixed = [replace(zone, bias=zone.bias + offset_k) for zone in plant.zones]
-    outcome = rollout(plant, with_policy(plant.zones, agents) if agents else fixed, steps, seed=0)
+    zones = with_policy(plant.zones, agents) if agents else fixed
+    outcome = rollout(plant, affine(zones), steps, seed=0)
     return {key: getattr(outcome, key) for key in COLUMNS}
 
 

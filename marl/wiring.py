@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from marl.core.learner import Learner
 from marl.core.team import Team
 from marl.scenario import Scenario
 from marl.scenario.kinds import Context
@@ -35,8 +36,8 @@ def build_job(scenario: Scenario, seed: int, out: Path | None = None) -> Job:
     """All that an engine needs. Nothing is opened or written yet."""
     plant = build_plant(scenario, out)
     team = build_team(scenario, plant)
-    with scenario.blaming("learner", type(scenario.settings).model_fields):
-        learner = scenario.settings.learner(team)
+    learner = build_learner(scenario, team)
+    with scenario.blaming("learner"):
         if learner.reset_every:
             if not isinstance(plant, Resettable):
                 raise ValueError(f"{scenario.method} is set to reset the plant, which cannot be")
@@ -45,6 +46,23 @@ def build_job(scenario: Scenario, seed: int, out: Path | None = None) -> Job:
         Schedule(scenario.faults, team, seed)
     _check_initial_policy(scenario, plant, team.zones)
     return Job(plant, team, learner, scenario.faults, seed)
+
+
+def build_learner(scenario: Scenario, team: Team) -> Learner[Any]:
+    """The scenario's method, which must be able to load the policies that the team starts from."""
+    with scenario.blaming("learner", type(scenario.settings).model_fields):
+        learner = scenario.settings.learner(team)
+    with scenario.blaming("policy.start"):
+        for index in (index for index, zone in enumerate(team.zones) if zone.extras):
+            state = learner.init(team.block(0, index))
+            for name, saved in team.zones[index].extras.items():
+                held = learner.extras[name](state, 0) if name in learner.extras else None
+                if held is None or held.shape != saved.shape or not np.allclose(held, saved):
+                    raise ValueError(
+                        f"{scenario.method} cannot load this policy's {name!r};"
+                        " use the method that learned it"
+                    )
+    return learner
 
 
 def build_engine(scenario: Scenario, job: Job) -> Engine:
@@ -110,7 +128,7 @@ def build_team(scenario: Scenario, plant: Plant) -> Team:
     links.eliminate_zeros()
     links.sort_indices()
     start, peer = links.indptr.astype(np.int64), links.indices.astype(np.int64)
-    return Team(zones, self_weight, start, peer, links.data)
+    return Team(zones, self_weight, start, peer, links.data, plant.dt_s)
 
 
 def plant_context(scenario: Scenario, out: Path | None) -> Context:

@@ -5,7 +5,7 @@ implements `LivePlant`.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -37,6 +37,8 @@ class ZoneSpec:
     stationary: bool = False  # True promises that only noise, and no weather, drives its cost
     input_scale: float = 1.0  # the plant's own defaults for the learner's two hints
     settle_steps: int = 4
+    # The rest of an initial policy that is not affine, as the learner that made it saved it.
+    extras: Mapping[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -82,6 +84,9 @@ class Readings(NamedTuple):
     cost: Floats  # (n,) of the step just ended; 0 before the first
     applied: Floats  # (n, m) the input of that step, after the plant's limits and rounding
     valid: Bools  # (n,) False takes a zone out of learning, and its row may then hold NaN
+    # (1,) now, on the plant's own wall clock with its summer time: seconds since midnight on
+    # Thursday, 1 January 1970. NaN for a plant that has no clock.
+    local_time_s: Floats = np.broadcast_to(np.nan, 1)
 
     @classmethod
     def blank(cls, zones: Sequence[ZoneSpec]) -> Self:
@@ -89,7 +94,16 @@ class Readings(NamedTuple):
         n = len(zones)
         p = max(len(zone.observations) for zone in zones)
         m = max(len(zone.inputs) for zone in zones)
-        return cls(np.zeros((n, p)), np.zeros(n), np.zeros((n, m)), np.ones(n, np.bool_))
+        valid, no_time = np.ones(n, np.bool_), np.full(1, np.nan)
+        return cls(np.zeros((n, p)), np.zeros(n), np.zeros((n, m)), valid, no_time)
+
+    def copy(self) -> Self:
+        return type(self)._make(array.copy() for array in self)
+
+    def take(self, other: "Readings") -> None:
+        """Overwrite these arrays with `other`'s, so that views of them stay good."""
+        for ours, theirs in zip(self, other, strict=True):
+            ours[...] = theirs
 
 
 class Plant(Protocol):

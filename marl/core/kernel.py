@@ -5,15 +5,39 @@ nothing here imports numba. A kernel keeps to what numba compiles: numbers, arra
 of those, loops and other kernels.
 """
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., object])
 
-KERNELS: list[Callable[..., object]] = []
+# Each kernel, and the function that is compiled for it.
+KERNELS: dict[Callable[..., object], Callable[..., object]] = {}
 
 
 def kernel(function: F) -> F:
     """List `function` for the batch engine to compile, and return it unchanged."""
-    KERNELS.append(function)
-    return function
+    return compiled_as(function)(function)
+
+
+def compiled_as(twin: Callable[..., object]) -> Callable[[F], F]:
+    """The mark on a kernel for which `twin` is compiled, which must give the same numbers."""
+
+    def mark(function: F) -> F:
+        KERNELS[function] = twin
+        return function
+
+    return mark
+
+
+@compiled_as(lambda array: range(len(array)))
+def rows(array: Any) -> Iterable[Any]:
+    """Indices that cover `array`: one at a time when compiled, and all at once for NumPy."""
+    return (slice(None),)
+
+
+@compiled_as(lambda condition, yes, no: yes if condition else no)
+def where(condition: Any, yes: Any, no: Any) -> Any:
+    """`np.where` within a loop over `rows`."""
+    return np.where(condition, yes, no)

@@ -8,8 +8,12 @@ One plant step is one tick, and one round of messages:
     advance(block, state, tick, readings, mail, arrived)   learns from the new readings
 
 Link e's message is `mail[block.link_row[e]]`, and counts only if `arrived[e]`: late, lost and dead
-look alike. The three are kernels. They touch nothing but their arguments, and give an agent the
-same numbers in a block of one as in a block of all.
+look alike. The three touch nothing but their arguments, and give an agent the same numbers in a
+block of one as in a block of all. They may be plain NumPy. If all three are kernels, the batch
+engine compiles them.
+
+A learner owns its policy. `policy` and `extras` save it, `init` loads it from the `gain`, `bias`
+and `extras` of the team's zones, and `apply` runs it frozen.
 
 The phase follows from `tick`, which only rises but skips ahead after a restart. An agent whose
 `readings.valid` is False (overridden, paused or down) applies its policy without a probe, learns
@@ -45,8 +49,11 @@ class Learner(Generic[State]):
     counters: Callable[[State], Mapping[str, Ints]]
     default_steps: int
     reset_every: int = 0  # steps between plant resets that the method asks for; 0 for none
-    # What else each agent's result holds, such as the table of a policy that is not affine.
+    # The rest of a policy that is not affine, by name: agent a's array, finite and unpadded.
     extras: Mapping[str, Callable[[State, int], Floats]] = field(default_factory=dict)
+    # Like `act`, but with no probe, message or learning, and called alone at every tick. It may
+    # keep its memory in the state. None stands for gain · observation + bias.
+    apply: Callable[[Block, State, int, Readings, Floats], None] | None = None
 
 
 class Method(BaseModel):

@@ -1,8 +1,16 @@
-"""The affine policy that agents apply."""
+"""The affine policy that agents apply, and any policy frozen."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from marl.core.kernel import kernel
-from marl.core.team import Block
-from plant_adapters.interface import Floats
+from marl.core.learner import Learner
+from marl.core.team import Block, padded
+from plant_adapters.interface import Floats, Readings, ZoneSpec
+
+Controller = Callable[[int, Readings], Floats]  # from a tick and its readings to inputs (n, m)
 
 
 @kernel
@@ -29,3 +37,41 @@ def apply_policy(
                     if k < block.n_observations[a]:
                         value += gain[a, i, k] * observation[a, k]
                 inputs[a, i] = limited(block, a, i, value)
+
+
+def affine(zones: Sequence[ZoneSpec]) -> Controller:
+    """The zones' own gain · observation + bias, within the limits. NaN stays NaN."""
+    gain, bias, low, high = (
+        padded([getattr(zone, part) for zone in zones]) for part in ("gain", "bias", "low", "high")
+    )
+
+    def control(tick: int, readings: Readings) -> Floats:
+        inputs = np.einsum("nmp,np->nm", gain, readings.observation) + bias
+        return np.asarray(np.minimum(np.maximum(inputs, low), high))
+
+    return control
+
+
+def frozen(learner: Learner[Any], block: Block, state: Any) -> Controller:
+    """The policy in `state`, as its learner applies it without probing or learning."""
+
+    def control(tick: int, readings: Readings) -> Floats:
+        inputs = np.zeros_like(block.low)
+        if learner.apply is None:
+            apply_policy(block, *learner.policy(state), readings.observation, inputs)
+        else:
+            learner.apply(block, state, tick, readings, inputs)
+        return inputs
+
+    return control
+
+
+def loaded(zones: Sequence[ZoneSpec], name: str, defaults: Sequence[Floats]) -> list[Floats]:
+    """For `init`: each zone's saved array `name`, or else its default, whose shape it must have."""
+    arrays = [zone.extras.get(name, default) for zone, default in zip(zones, defaults, strict=True)]
+    for zone, array, default in zip(zones, arrays, defaults, strict=True):
+        if array.shape != default.shape:
+            raise ValueError(
+                f"agent {zone.name!r}: its {name} has shape {array.shape}, not {default.shape}"
+            )
+    return arrays

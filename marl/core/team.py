@@ -51,6 +51,7 @@ class Team:
     link_start: Ints  # (N + 1,)
     link_peer: Ints  # (E,)
     link_weight: Floats  # (E,)
+    dt_s: float | None = None  # seconds per step, if steps stand for any particular time
 
     def links(self, agent: int) -> slice:
         """The numbers of the links into `agent`."""

@@ -41,6 +41,7 @@ def measured_result(scenario: Scenario, session: Session) -> Result:
         agents=agent_policies(job.team.zones, latest),
         history=history,
         out=session.out,
+        settings=scenario.settings,
     )
     return _written(result)
 

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from marl import wiring
+from marl.core.policy import Controller, affine, frozen
 from marl.errors import InputError, RunError
 from marl.experiments.record import RECORD_FILE, read_diary
 from marl.experiments.result import Result, duration
 from marl.experiments.rollout import Outcome, rollout
+from marl.learners import METHODS
 from marl.scenario import Scenario, Source, load
 from marl.scenario.fields import MAX_STEPS
 from marl.scenario.start import read_result, with_policy
@@ -113,7 +115,7 @@ def evaluate(
         raise InputError(f"steps: must be from 1 to {MAX_STEPS:,}, not {steps}")
     if seed is not None and not 0 <= seed < 2**63:
         raise InputError(f"seed: must be from 0 to 2**63 - 1, not {seed}")
-    agents = _agents(policy)
+    learned = _content(policy)
     if scenario is None:
         scenario, earlier = _recorded(policy)
         overrides = {**earlier, **(overrides or {})}
@@ -121,18 +123,20 @@ def evaluate(
     loaded = load(scenario, {**(overrides or {}), "policy.start": None})
     held_out = wiring.build_held_out(loaded)
     plant, usual_steps = held_out or _learning_plant(loaded)
-    zones = _with_agents(plant, agents, policy)
-    base = plant.zones if baseline is None else _with_agents(plant, _agents(baseline), baseline)
-    steps = steps or usual_steps
     seed = loaded.run.seed + 1 if seed is None else seed
+    zones, control = _frozen(loaded, plant, policy, learned, seed)
+    base = affine(plant.zones)
+    if baseline is not None:
+        base = _frozen(loaded, plant, baseline, _content(baseline), seed)[1]
+    steps = steps or usual_steps
 
-    def outcome(name: str, frozen: Sequence[ZoneSpec]) -> Outcome:
+    def outcome(name: str, controller: Controller) -> Outcome:
         try:
-            return rollout(plant, frozen, steps, seed, traced_steps)
+            return rollout(plant, controller, steps, seed, traced_steps)
         except (PlantError, RunError) as error:
             raise RunError(f"{loaded.source}: evaluating the {name}: {error}") from error
 
-    outcomes = outcome("policy", zones), outcome("baseline", base)
+    outcomes = outcome("policy", control), outcome("baseline", base)
     return Evaluation(loaded.name, held_out is not None, steps, seed, plant.dt_s, zones, *outcomes)
 
 
@@ -164,26 +168,41 @@ def _learning_plant(scenario: Scenario) -> tuple[Simulator, int]:
     return plant, scenario.plant.default_steps() or min(max(week, _FEWEST_STEPS), _MOST_STEPS)
 
 
-def _agents(source: PolicySource) -> list[dict[str, Any]]:
+def _content(source: PolicySource) -> Mapping[str, Any]:
+    """The "agents" of a result, and its "method" if it names one."""
     if isinstance(source, Result):
-        return [agent.plain() for agent in source.agents]
-    if isinstance(source, Mapping):
-        return list(source["agents"])
+        return {"method": source.method, "agents": [agent.plain() for agent in source.agents]}
     try:
-        return list(read_result(Path(source))["agents"])
+        return source if isinstance(source, Mapping) else read_result(Path(source))
     except ValueError as error:
         raise InputError(str(error)) from error
 
 
-def _with_agents(
-    plant: Simulator, agents: Sequence[Mapping[str, Any]], source: PolicySource
-) -> list[ZoneSpec]:
-    if any(agent.get("extras") for agent in agents):
-        raise InputError(f"{_label(source)}: its policy is a table, and only gains can be frozen")
+def _frozen(
+    scenario: Scenario,
+    plant: Simulator,
+    source: PolicySource,
+    content: Mapping[str, Any],
+    seed: int,
+) -> tuple[list[ZoneSpec], Controller]:
+    """The plant's zones under a result's policy, and that policy as its own learner applies it.
+
+    A result is data, so it cannot bring in a user's method that the scenario does not name.
+    """
     try:
-        return with_policy(plant.zones, agents)
+        zones = with_policy(plant.zones, content["agents"])
     except ValueError as error:
         raise InputError(f"{_label(source)}: {error}") from error
+    method = str(content.get("method"))
+    if isinstance(source, Result) and source.settings is not None:
+        scenario = replace(scenario, method=method, settings=source.settings)
+    elif method in METHODS and method != scenario.method:
+        scenario = load(scenario, {"learner.method": method})
+    if method != scenario.method and not any(zone.extras for zone in zones):
+        return zones, affine(zones)
+    team = replace(wiring.build_team(scenario, plant), zones=zones)
+    learner, block = wiring.build_learner(scenario, team), team.block(seed)
+    return zones, frozen(learner, block, learner.init(block)) if learner.apply else affine(zones)
 
 
 def _label(source: PolicySource) -> str:

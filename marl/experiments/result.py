@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from marl.core.learner import Method
 from marl.experiments.history import History
 from marl.scenario.start import RESULT_VERSION
 from marl.sim.job import Snapshot
@@ -90,6 +91,7 @@ class Result:
     agents: Sequence[AgentPolicy]
     history: History = field(metadata={"stored": False})
     out: Path | None = field(metadata={"stored": False})
+    settings: Method | None = field(default=None, metadata={"stored": False})  # the method's keys
 
     @property
     def gains(self) -> list[Floats]:

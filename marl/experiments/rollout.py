@@ -1,14 +1,15 @@
 """One run of a simulated plant under a frozen policy, and what it cost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
+from marl.core.policy import Controller
 from marl.core.team import padded
 from marl.errors import RunError
-from plant_adapters.interface import Floats, Ints, Metered, Readings, Simulator, ZoneSpec
+from plant_adapters.interface import Floats, Ints, Metered, Readings, Simulator
 
 MAX_TRACED_STEPS = 20_000
 MAX_TRACED_ZONES = 16
@@ -41,21 +42,22 @@ class Outcome:
 
 
 def rollout(
-    plant: Simulator, policy: Sequence[ZoneSpec], steps: int, seed: int, traced_steps: int = 0
+    plant: Simulator, control: Controller, steps: int, seed: int, traced_steps: int = 0
 ) -> Outcome:
-    """Start `plant`, apply the gains and biases of `policy` for `steps` steps, and close it.
+    """Start `plant`, apply `control` for `steps` steps, and close it.
 
-    Steps on which a zone is out of learning count too, unless their cost is not known.
+    Steps on which a zone is out of learning count too, unless their cost is not known. An input
+    that is NaN, as from a zone that cannot be read, becomes the nearest to zero that is allowed.
     """
-    act, meter = _controller(policy), _meter(plant)
-    zone_cost = np.zeros(len(policy))
+    meter, zone_cost = _meter(plant), np.zeros(len(plant.zones))
+    idle = padded([np.clip(0.0, zone.low, zone.high) for zone in plant.zones])
     power_sum = peak_kw = discomfort_sum = comfort_sum = 0.0
     with closing(plant), np.errstate(over="ignore", invalid="ignore"):
         readings = plant.start(seed)
         trace = _blank_trace(readings, min(traced_steps, steps, MAX_TRACED_STEPS))
         for step in range(steps):
-            seen = readings.observation.copy()
-            readings = plant.step(act(seen))
+            seen, inputs = readings.observation.copy(), control(step, readings)
+            readings = plant.step(np.where(np.isnan(inputs), idle, inputs))
             cost = readings.cost
             if not np.isfinite(cost.sum()):
                 cost = np.where(readings.valid | np.isfinite(cost), cost, 0.0)
@@ -86,21 +88,6 @@ def rollout(
         peak_kw=peak_kw,
         discomfort_kh=discomfort_sum * step_h,
     )
-
-
-def _controller(policy: Sequence[ZoneSpec]) -> Callable[[Floats], Floats]:
-    """u = gain · y + bias within the limits. A zone that cannot be read gets no input."""
-    gain, bias, low, high = (
-        padded([getattr(zone, part) for zone in policy]) for part in ("gain", "bias", "low", "high")
-    )
-
-    def act(observation: Floats) -> Floats:
-        inputs = np.einsum("nmp,np->nm", gain, observation) + bias
-        inputs[np.isnan(inputs)] = 0.0
-        limited: Floats = np.minimum(np.maximum(inputs, low), high)
-        return limited
-
-    return act
 
 
 def _meter(plant: Simulator) -> Meter | None:

@@ -18,8 +18,9 @@ from pydantic import Field
 
 from marl.core.kernel import kernel
 from marl.core.learner import Learner, Method
+from marl.core.policy import loaded
 from marl.core.random import purpose, stream, uniform
-from marl.core.team import Block, Team
+from marl.core.team import Block, Team, padded
 from marl.core.vectors import LARGEST_SAMPLE, copy, running, total
 from marl.learners.truncation import Layout, Neighbourhoods
 from plant_adapters.interface import Bools, Floats, Ints, Readings
@@ -30,6 +31,7 @@ _PATIENCE = 50  # steps in a row, after which a member counts as away
 _LEAST_CRITIC_RATE = 0.02
 _MEAN_RATE = 0.002
 _BASELINE_RATE = 0.02
+_LEAST_ODDS = 1e-300  # keeps the logarithm of a chance of zero finite
 _YOUTH = 3_000  # updates in a state before the actor's step has fallen much
 
 
@@ -213,7 +215,7 @@ class ActorCritic(Method):
 
         return Learner(
             width=hoods.most_relayed * 2 * (2 * lag + 1),
-            init=partial(self._init, hoods, lag),
+            init=partial(self._init, team, hoods, lag),
             act=act,
             emit=emit,
             advance=advance,
@@ -221,23 +223,29 @@ class ActorCritic(Method):
             counters=lambda state: {"updates": state.updates, "skipped": state.skipped},
             default_steps=30_000,
             extras={"policy": table},
+            apply=act,  # its choices are random by design, and only `advance` learns
         )
 
-    def _init(self, hoods: Neighbourhoods, lag: int, block: Block) -> State:
+    def _init(self, team: Team, hoods: Neighbourhoods, lag: int, block: Block) -> State:
         layout, entries = hoods.layout(block)
         n, depth = len(block.ids), 2 * lag + 1
-        shape = (n, layout.n_states.max(), layout.n_actions.max())
-        actions = layout.n_actions[:, None, None]
+        shape = (n, layout.n_states.max())
+        sizes = zip(layout.n_states, layout.n_actions, strict=True)
+        even = [np.full(size, 1 / size[1]) for size in sizes]
+        tables = loaded([team.zones[i] for i in block.ids], "policy", even)
+        if any((table < 0).any() or not np.allclose(table.sum(axis=1), 1) for table in tables):
+            raise ValueError("each row of a saved policy must hold chances that add up to 1")
+        odds = [np.maximum(table / table.max(axis=1)[:, None], _LEAST_ODDS) for table in tables]
         return State(
             discount=self.discount,
             step_size=self.step_size,
             lag=lag,
             layout=layout,
-            logits=np.zeros(shape),
-            chances=np.full(shape, (np.arange(shape[2]) < actions) / actions),
-            baseline=np.zeros(shape[:2]),
-            spread=np.zeros(shape[:2]),
-            tries=np.zeros(shape[:2], np.int64),
+            logits=padded([np.log(table) for table in odds]),
+            chances=padded(tables),
+            baseline=np.zeros(shape),
+            spread=np.zeros(shape),
+            tries=np.zeros(shape, np.int64),
             q=np.zeros(entries),
             visits=np.zeros(entries),
             known=np.full((n, layout.n_members.max(), 2 * depth), _UNKNOWN),

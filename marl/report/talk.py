@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from marl import wiring
+from marl.core.policy import affine
 from marl.errors import InputError
 from marl.experiments.history import History
 from marl.experiments.progress import progress_bar
@@ -91,7 +92,7 @@ def _trace(plant: Simulator, history: History, updates: int, steps: int) -> Trac
     """One episode under the policy after so many updates. The first episode makes none."""
     policy = zip(plant.zones, history.gain[updates + 1], history.bias[updates + 1], strict=True)
     zones = [replace(zone, gain=gain, bias=bias) for zone, gain, bias in policy]
-    return rollout(plant, zones, steps, seed=0, traced_steps=steps).trace
+    return rollout(plant, affine(zones), steps, seed=0, traced_steps=steps).trace
 
 
 def _sections(

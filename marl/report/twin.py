@@ -47,6 +47,7 @@ class Twin:
         self.notes: list[str] = []
         self._tables, self._folder, self._steps, self._options = tables, folder, steps, options
         self._kind = tables.get("plant", {}).get("kind")
+        self._method = tables.get("learner", {}).get("method")
 
     @cached_property
     def zones(self) -> Mapping[str, ZoneSpec]:
@@ -89,7 +90,12 @@ class Twin:
             if held_out := wiring.build_held_out(scenario):
                 steps = min(steps, held_out[1])
             steps = min(steps, scenario.plant.default_steps() or steps)
-            return evaluate({"agents": agents}, scenario, steps=steps, traced_steps=traced)
+            return evaluate(
+                {"agents": agents, "method": self._method},
+                scenario,
+                steps=steps,
+                traced_steps=traced,
+            )
         except (InputError, RunError) as error:
             if asked or other is not None:
                 raise

@@ -37,6 +37,7 @@ def row_of(readings: Readings, index: int, zone: ZoneSpec) -> Readings:
         readings.cost[row],
         readings.applied[row, : len(zone.inputs)],
         readings.valid[row],
+        readings.local_time_s,
     )
 
 

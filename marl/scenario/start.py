@@ -65,13 +65,14 @@ def _started(zone: ZoneSpec, agent: Mapping[str, Any]) -> ZoneSpec:
         raise ValueError(
             f"it set {', '.join(inputs)}, but here the inputs are {', '.join(zone.inputs)}"
         )
-    if agent.get("extras"):
-        raise ValueError("its policy is a table, which only `marl run --resume` carries on")
+    extras = {name: np.array(x, np.float64) for name, x in dict(agent.get("extras", {})).items()}
+    if extras and observations != zone.observations:
+        raise ValueError(f"it observed {', '.join(observations)}, and can use nothing else")
     earlier, bias = np.array(agent["gain"], np.float64), np.array(agent["bias"], np.float64)
     shape = (len(inputs), len(observations))
     if (earlier.shape != shape and (earlier.size or observations)) or bias.shape != shape[:1]:
         raise ValueError(f"needs a {shape[0]}×{shape[1]} gain and a bias of length {shape[0]}")
-    if not (np.isfinite(earlier).all() and np.isfinite(bias).all()):
+    if not all(np.isfinite(array).all() for array in (earlier, bias, *extras.values())):
         raise ValueError("its policy is not finite")
     gain = np.zeros_like(zone.gain)
     for name, column in zip(observations, earlier.reshape(shape).T, strict=True):
@@ -82,4 +83,5 @@ def _started(zone: ZoneSpec, agent: Mapping[str, Any]) -> ZoneSpec:
                 f"its policy uses {name!r}, which is not observed here;"
                 " set feedforward and integral as in the earlier run"
             )
-    return replace(zone, gain=gain, bias=bias, learns_bias=zone.learns_bias or bool(bias.any()))
+    learns_bias = zone.learns_bias or bool(bias.any())
+    return replace(zone, gain=gain, bias=bias, learns_bias=learns_bias, extras=extras)

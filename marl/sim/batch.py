@@ -1,98 +1,97 @@
-"""The `batch` engine: the learner's own kernels, compiled, on the whole team as one block."""
+"""The `batch` engine: the whole team as one block, compiled if the learner is made of kernels."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core.errors import NumbaError
 from numpy.typing import NDArray
 
+from marl.core.kernel import KERNELS, rows
 from marl.core.learner import Learner
 from marl.core.team import Block
+from marl.core.totals import Totals, add_step
 from marl.errors import InputError, RunError
 from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
 from marl.sim import linear_step
-from marl.sim.compiler import UNTUNED, borrow, code_size, compiled, tuned
 from marl.sim.job import Job, Snapshot
 from marl.sim.linear_step import Linear
 from marl.sim.schedule import Schedule
 from plant_adapters.interface import Bools, Floats, Ints, Readings, Resumable, Simulator
 from plant_adapters.linear.plant import LinearPlant
 
-# What one call of the compiled loop does: whole ticks of a linear plant, or the half of a tick on
-# either side of another simulator's step.
+# What one call of the loop does: whole ticks of a linear plant, or the half of a tick on either
+# side of another simulator's step.
 _WHOLE, _BEFORE_STEP, _AFTER_STEP = range(3)
 _LIGHT_METHOD_BYTES = 20_000
 
-
-_Fates = tuple[Bools, Bools]  # who is down and what arrived: a row per tick, or one for all
-
-
-class _Books(NamedTuple):
-    """What the engine keeps between ticks, besides the learner's state and the plant's."""
-
-    readings: Readings
-    cost_sum: Floats  # (N,)
-    valid_steps: Ints  # (N,)
-    link_arrivals: Ints  # (E,)
+_Faults = tuple[Bools, Bools]  # who is down and what arrived: a row per tick, or one for all
 
 
 class _Work(NamedTuple):
-    """All that the compiled loop works on."""
+    """All that the loop works on."""
 
     block: Block
     state: Any
     linear: Linear
-    books: _Books
+    readings: Readings
+    totals: Totals
+    link_arrivals: Ints  # (E,)
     learning: Bools  # (N,) valid, and not down
     inputs: Floats  # (N, m)
     payload: Floats  # (N, width)
 
 
-def _loop_of(learner: Learner[Any], axes: str) -> Callable[..., int]:
+def _loop_of(
+    learner: Learner[Any], borrow: Callable[..., Any] = lambda value, axes: value, axes: str = "[]"
+) -> Callable[..., int]:
+    """The loop, which runs as it stands, or compiled with `marl.sim.compiler.borrow`."""
     act, emit, advance = learner.act, learner.emit, learner.advance
 
     def ticks(
-        part: int, first: int, end: int, work: _Work, fates: _Fates, random: np.random.Generator
+        part: int, first: int, end: int, work: _Work, faults: _Faults, random: np.random.Generator
     ) -> int:
         """Run the ticks from `first`, and return `end`, or the tick whose cost was not finite."""
-        block, state, linear, books, learning, inputs, payload = borrow(work, axes)
-        down, arrived = borrow(fates, UNTUNED)
-        plant = books.readings
-        readings = Readings(plant.observation, plant.cost, plant.applied, learning)
+        block, state, linear, plant, totals, arrivals, learning, inputs, mail = borrow(work, axes)
+        down, arrived = borrow(faults, "[]")
+        readings = Readings(plant[0], plant[1], plant[2], learning, plant[4])
         for tick in range(first, end):
             row = min(tick - first, len(down) - 1)
             if row == tick - first:  # a row that stands for all is read once
-                for a in range(len(learning)):
-                    learning[a] = plant.valid[a] & (not down[row, a])
+                for a in rows(learning):
+                    learning[a] = plant.valid[a] & ~down[row, a]
                 repeats = (part != _BEFORE_STEP) * (end - first if len(arrived) == 1 else 1)
-                for e in range(len(books.link_arrivals)):
-                    books.link_arrivals[e] += repeats * arrived[row, e]
+                for e in rows(arrivals):
+                    arrivals[e] += repeats * arrived[row, e]
             if part != _AFTER_STEP:
                 act(block, state, tick, readings, inputs)
-                emit(block, state, tick, payload)
+                emit(block, state, tick, mail)
             if part == _BEFORE_STEP:
                 break
             if part == _WHOLE:
                 linear_step.step(linear, block, tick, random, inputs, plant)
+            add_step(totals, plant)
             diverged = False
-            for a in range(len(learning)):
-                diverged |= plant.valid[a] & (not math.isfinite(plant.cost[a]))
-                books.cost_sum[a] += plant.cost[a] if plant.valid[a] else 0.0
-                books.valid_steps[a] += plant.valid[a]
+            for a in rows(learning):
+                diverged |= bool(np.any(plant.valid[a] & ~np.isfinite(plant.cost[a])))
             if diverged:
                 return tick
-            advance(block, state, tick, readings, payload, arrived[row])
+            advance(block, state, tick, readings, mail, arrived[row])
         return end
 
     return ticks
 
 
+def _is_compiled(learner: Learner[Any]) -> bool:
+    """Without numba, kernels run as the plain Python that they are."""
+    functions = learner.act, learner.emit, learner.advance
+    return all(function in KERNELS for function in functions) and find_spec("numba") is not None
+
+
 class BatchEngine:
-    """Runs a job on a simulator. A `LinearPlant` steps inside the compiled loop."""
+    """Runs a job on a simulator. A `LinearPlant` steps inside the loop, if that is compiled."""
 
     def __init__(self, job: Job) -> None:
         if not isinstance(job.plant, Simulator):
@@ -100,17 +99,15 @@ class BatchEngine:
         self._job = job
         self._plant = job.plant
         self._schedule = Schedule(job.faults, job.team, job.seed)
+        compiles = _is_compiled(job.learner)
         # A subclass may step in its own way.
-        self._fused = job.plant if type(job.plant) is LinearPlant else None
+        self._fused = job.plant if compiles and type(job.plant) is LinearPlant else None
         self._work = _new_work(job, self._fused)
         self._noise = linear_step.Noise(job.seed, len(self._work.linear.noise))
-        axes = UNTUNED
-        if self._fused and _is_worth_tuning(job.learner, self._work.books.readings):
-            self._work, axes = tuned(self._work)
-        self._loop = self._compile(axes)
+        self._loop = self._compile() if compiles else _loop_of(job.learner)
         self._steps = 0
         self._stopping = False
-        self._read(self._plant.start(job.seed))
+        self._work.readings.take(self._plant.start(job.seed))
 
     def run_until(self, steps: int) -> None:
         try:
@@ -127,63 +124,73 @@ class BatchEngine:
         self._stopping = True
 
     def snapshot(self) -> Snapshot:
-        learner, state, books = self._job.learner, self._work.state, self._work.books
-        gain, bias = learner.policy(state)
-        agents = range(len(self._job.team.zones))
-        return Snapshot(
-            steps=self._steps,
-            gain=gain.copy(),
-            bias=bias.copy(),
-            readings=Readings._make(array.copy() for array in books.readings),
-            cost_sum=books.cost_sum.copy(),
-            valid_steps=books.valid_steps.copy(),
-            link_arrivals=books.link_arrivals.copy(),
-            counters={name: count.copy() for name, count in learner.counters(state).items()},
-            extras={
-                name: [np.array(extra(state, a)) for a in agents]
-                for name, extra in learner.extras.items()
-            },
+        work = self._work
+        return Snapshot.of(
+            self._steps,
+            self._job.learner,
+            [work.state],
+            work.readings,
+            work.totals,
+            work.link_arrivals,
         )
 
     def save(self) -> Arrays:
         saved = {name: array.copy() for name, array in self._arrays().items()}
         saved["steps"] = np.array(self._steps)
-        if isinstance(self._plant, Resumable) and not self._fused:
+        if self._fused:
+            x = self._work.linear.z[: len(self._fused.model.x0)]
+            self._fused.restore({"x": x, "steps": saved["steps"]})
+        if isinstance(self._plant, Resumable):
             saved |= nested("plant", self._plant.save())
         return saved
 
     def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
         """A plant that is not `Resumable` starts again, under the agents as they were."""
-        arrays = self._arrays()
+        arrays, plant = self._arrays(), section("plant", saved)
         if any(name not in saved or saved[name].shape != a.shape for name, a in arrays.items()):
             raise ValueError("the saved state does not fit this job")
+        if isinstance(self._plant, LinearPlant) and not plant:  # format 1 kept x and u as "z"
+            plant = {"x": saved["z"][: len(self._plant.model.x0)], "steps": saved["steps"]}
+        if isinstance(self._plant, Resumable):
+            self._work.readings.take(self._plant.restore(plant))
         for name, array in arrays.items():
             array[...] = saved[name]
+        if not isinstance(self._plant, Resumable):
+            self._work.readings.take(self._plant.start(self._job.seed))
+        elif self._fused:
+            self._work.linear.z[: len(plant["x"])] = plant["x"]
         self._steps = int(saved["steps"].item())
         self._noise = linear_step.Noise(self._job.seed, len(self._work.linear.noise))
-        if not isinstance(self._plant, Resumable):
-            self._read(self._plant.start(self._job.seed))
-        elif not self._fused:
-            self._plant.restore(section("plant", saved))
 
     def close(self) -> None:
         self._plant.close()
 
     def _arrays(self) -> Arrays:
         work = self._work
-        named = [*arrays_in(work.state, "state"), *arrays_in(work.books, "books")]
-        return dict(named, z=work.linear.z)
+        books = dict(
+            [*arrays_in(work.readings, "books.readings"), *arrays_in(work.totals, "books")]
+        )
+        del books["books.readings.local_time_s"]  # the plant tells it again
+        return (
+            dict(arrays_in(work.state, "state"))
+            | books
+            | {"books.link_arrivals": work.link_arrivals}
+        )
 
-    def _compile(self, axes: str) -> Callable[..., int]:
-        loop = _loop_of(self._job.learner, axes)
+    def _compile(self) -> Callable[..., int]:
+        """A loop that is tuned to array shapes must be compiled anew for each.
+
+        That pays for the commonest zone, with one observation and one input, under a method so
+        light that loops are most of its work.
+        """
+        from marl.sim.compiler import UNTUNED, borrow, code_size, compiled, tuned
+
+        learner, readings, axes = self._job.learner, self._work.readings, UNTUNED
+        common = self._fused and readings.observation.shape[1] == readings.applied.shape[1] == 1
+        if common and code_size(learner.act, learner.emit, learner.advance) < _LIGHT_METHOD_BYTES:
+            self._work, axes = tuned(self._work)
         example = _WHOLE, 0, 0, self._work, self._schedule.between(0, 1), self._noise.generator
-        try:
-            return compiled(loop, *example, thorough=axes != UNTUNED)
-        except NumbaError as error:
-            raise RunError(
-                f"numba cannot compile this method; mark its functions with @kernel, or use"
-                f" --engine virtual. {error}"
-            ) from error
+        return compiled(_loop_of(learner, borrow, axes), *example, thorough=axes != UNTUNED)
 
     def _run_fused(self, plant: LinearPlant, end: int) -> None:
         """Run up to `end`, or to where the noise runs out or the plant changes."""
@@ -194,58 +201,45 @@ class BatchEngine:
         self._run(_WHOLE, end, self._schedule.between(first, end))
 
     def _run_stepwise(self, end: int) -> None:
-        first = self._steps
+        first, work = self._steps, self._work
         down, arrived = self._schedule.between(first, end)
         with np.errstate(all="ignore"):  # a run that diverges is told so, once
             for tick in range(first, end):
                 if self._stopping:
                     return
                 row = min(tick - first, len(down) - 1)
-                fates = down[row:], arrived[row:]
-                self._loop(_BEFORE_STEP, tick, tick + 1, self._work, fates, self._noise.generator)
-                self._read(self._plant.step(self._work.inputs))
-                self._run(_AFTER_STEP, tick + 1, fates)
+                faults = down[row:], arrived[row:]
+                self._loop(_BEFORE_STEP, tick, tick + 1, work, faults, self._noise.generator)
+                work.readings.take(self._plant.step(work.inputs))
+                self._run(_AFTER_STEP, tick + 1, faults)
 
-    def _run(self, part: int, end: int, fates: _Fates) -> None:
-        self._steps = self._loop(part, self._steps, end, self._work, fates, self._noise.generator)
+    def _run(self, part: int, end: int, faults: _Faults) -> None:
+        self._steps = self._loop(part, self._steps, end, self._work, faults, self._noise.generator)
         if self._steps < end:
-            readings = self._work.books.readings
+            readings = self._work.readings
             place = int(np.argmax(readings.valid & ~np.isfinite(readings.cost)))
             zone = self._job.team.zones[place]
             raise RunError(
                 f"the run diverged at step {self._steps + 1}: the cost of {zone.name} is not finite"
             )
 
-    def _read(self, readings: Readings) -> None:
-        for own, array in zip(self._work.books.readings, readings, strict=True):
-            own[...] = array
-
-
-def _is_worth_tuning(learner: Learner[Any], readings: Readings) -> bool:
-    """A loop tuned to array shapes must be compiled anew for each.
-
-    That pays for the commonest zone, with one observation and one input, under a method so light
-    that loops are most of its work.
-    """
-    common = readings.observation.shape[1] == readings.applied.shape[1] == 1
-    return common and code_size(learner.act, learner.emit, learner.advance) < _LIGHT_METHOD_BYTES
-
 
 def _new_work(job: Job, fused: LinearPlant | None) -> _Work:
     block = job.team.block(job.seed)
     block = block._replace(link_row=block.link_row.copy())  # a loop is tuned only to arrays apart
     readings = Readings.blank(job.team.zones)
-    n, links = len(block.ids), len(block.link_peer)
     return _Work(
         block=block,
         state=job.learner.init(block),
         linear=linear_step.flatten(fused.model, fused.reset_steps)
         if fused
         else linear_step.no_plant(),
-        books=_Books(readings, np.zeros(n), np.zeros(n, np.int64), np.zeros(links, np.int64)),
+        readings=readings,
+        totals=Totals.zeros(len(block.ids)),
+        link_arrivals=np.zeros(len(block.link_peer), np.int64),
         learning=readings.valid.copy(),
         inputs=np.zeros_like(readings.applied),
-        payload=np.zeros((n, job.learner.width)),
+        payload=np.zeros((len(block.ids), job.learner.width)),
     )
 
 

@@ -5,7 +5,6 @@ import json
 import pickle
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import combinations
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -20,10 +19,11 @@ from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.dispatcher import Dispatcher
-from numba.cpython import numbers
-from numba.extending import intrinsic, register_jitable
+from numba.core.errors import NumbaError
+from numba.extending import intrinsic, overload
 
 from marl.core.kernel import KERNELS
+from marl.errors import RunError
 from marl.runtime.checkpoint import arrays_in
 
 T = TypeVar("T")
@@ -36,21 +36,6 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _lock = threading.Lock()
 _registered: set[Callable[..., object]] = set()
 _compiled: dict[str, Callable[..., Any]] = {}
-
-
-@contextmanager
-def _numba_adjusted() -> Iterator[None]:
-    """Set two things for which numba has no option per function, and put them back afterwards.
-
-    Kernels hash with products that wrap around, which numba promises its optimiser never happens.
-    And a short row of a message fits one vector instruction only with SLP vectorisation.
-    """
-    before = numbers._int_arith_flags, numba.config.SLP_VECTORIZE
-    numbers._int_arith_flags, numba.config.SLP_VECTORIZE = lambda _: [], 1
-    try:
-        yield
-    finally:
-        numbers._int_arith_flags, numba.config.SLP_VECTORIZE = before
 
 
 class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -104,22 +89,38 @@ def compiled(
     with _lock:
         if name not in _compiled:
             for kernel in set(KERNELS) - _registered:
-                options = {"forceinline": True, "pipeline_class": _KernelCompiler, **_OPTIONS}
-                register_jitable(**options)(kernel)
-                _registered.add(kernel)
+                _register(kernel)
             function.__qualname__, _KernelCompiler.thorough = name, thorough
             try:
                 _compiled[name] = _compile(function, signature, cache=True)
+            except RunError:
+                raise
             except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
                 # No folder can be written, the disk is full, or the entry is damaged.
                 _compiled[name] = _compile(function, signature, cache=False)
         return _compiled[name]
 
 
+def _register(kernel: Callable[..., object]) -> None:
+    options = {"forceinline": True, "pipeline_class": _KernelCompiler, **_OPTIONS}
+    overload(kernel, jit_options=options, strict=False)(lambda *_, **__: KERNELS[kernel])
+    _registered.add(kernel)
+
+
 def _compile(function: Callable[..., Any], signature: Any, *, cache: bool) -> Any:
     dispatcher = numba.njit(function, nogil=True, cache=cache, **_OPTIONS)
-    with _numba_adjusted():
+    # A short row of a message fits one vector instruction only with SLP vectorisation, for which
+    # numba has no option per function. It changes the speed alone.
+    before, numba.config.SLP_VECTORIZE = numba.config.SLP_VECTORIZE, 1
+    try:
         dispatcher.compile(signature)
+    except NumbaError as error:
+        raise RunError(
+            "numba cannot compile this method: mark every function that it calls with @kernel, or"
+            f" take the mark off to run it as plain Python. {error}"
+        ) from error
+    finally:
+        numba.config.SLP_VECTORIZE = before
     return dispatcher.get_overload(signature)
 
 
@@ -136,6 +137,7 @@ def _ingredients(value: Any, visited: set[object]) -> Iterator[bytes]:
         yield from _ingredients(value.co_consts, visited)
     elif isinstance(value, FunctionType) and value not in visited:
         visited.add(value)
+        yield from _ingredients(KERNELS.get(value), visited)
         cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
         yield from _ingredients((value.__code__, value.__defaults__, cells), visited)
         for used in _globals_used(value):

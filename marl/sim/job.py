@@ -1,14 +1,15 @@
 """A run as the engines see it, and what they offer in return."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from marl.core.learner import Learner
-from marl.core.team import Team
+from marl.core.team import Team, padded
+from marl.core.totals import Totals
 from marl.sim.faults import Faults
 from plant_adapters.interface import Floats, Ints, LivePlant, Readings, Simulator
 
@@ -37,6 +38,32 @@ class Snapshot:
     link_arrivals: Ints  # (E,) messages that came in time
     counters: Mapping[str, Ints]  # (N,) each
     extras: Mapping[str, list[Floats]]  # one array per agent
+
+    @classmethod
+    def of(
+        cls,
+        steps: int,
+        learner: Learner[Any],
+        states: Sequence[Any],
+        readings: Readings,
+        totals: Totals,
+        link_arrivals: Ints,
+    ) -> Self:
+        """From the state of one block of all agents, or those of a block each."""
+        gains, biases = zip(*map(learner.policy, states), strict=True)
+        counts = list(map(learner.counters, states))
+        agents = [(state, a) for state in states for a in range(len(gains[0]))]
+        return cls(
+            steps,
+            np.vstack(list(padded(gains))),
+            np.vstack(list(padded(biases))),
+            readings.copy(),
+            totals.cost_sum.copy(),
+            totals.valid_steps.copy(),
+            link_arrivals.copy(),
+            {name: np.concatenate([count[name] for count in counts]) for name in counts[0]},
+            {name: [np.array(get(*a)) for a in agents] for name, get in learner.extras.items()},
+        )
 
 
 class Engine(Protocol):

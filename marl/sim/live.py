@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from marl.core.totals import add_step
 from marl.errors import InputError
 from marl.runtime.actor import act
 from marl.runtime.agent import Turn
@@ -115,7 +116,5 @@ class _Seat(LiveSeat):
         stage.readings.applied[index, : readings.applied.size] = readings.applied[0]
         stage.readings.cost[index] = readings.cost[0]
         stage.readings.valid[index] = readings.valid[0]
-        if readings.valid[0]:
-            stage.cost_sum[index] += readings.cost[0]
-            stage.valid_steps[index] += 1
+        add_step(stage.totals.row(index), readings)
         return readings

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from marl.core.totals import add_step
 from marl.runtime.actor import act
 from marl.runtime.agent import Turn, row_of
 from marl.runtime.checkpoint import Arrays, nested, section
@@ -27,7 +28,7 @@ class Lockstep(Stage):
 
     async def open(self) -> None:
         await super().open()
-        self._show(self.plant.start(self.job.seed))
+        self.readings.take(self.plant.start(self.job.seed))
         self.cue = asyncio.get_running_loop().create_future()
         for agent in self.agents:
             self.spawn(partial(act, agent, _Seat(self, agent.index)))
@@ -37,16 +38,10 @@ class Lockstep(Stage):
         await self._let_actors_run(steps)
         while self.going:
             self.network.settle(self.steps, self.fates)
-            self._show(readings := self.plant.step(self.inputs))
-            np.add(self.cost_sum, readings.cost, out=self.cost_sum, where=readings.valid)
-            self.valid_steps += readings.valid
+            self.readings.take(self.plant.step(self.inputs))  # of which each seat has a view
+            add_step(self.totals, self.readings)
             self.steps += 1
             await self._let_actors_run(steps)
-
-    def _show(self, readings: Readings) -> None:
-        """Copy, since each seat keeps a view of its own row."""
-        for ours, theirs in zip(self.readings, readings, strict=True):
-            ours[...] = theirs
 
     async def _let_actors_run(self, steps: int) -> None:
         """Have each actor finish its tick and, unless the run pauses here, begin the next."""
@@ -73,7 +68,7 @@ class Lockstep(Stage):
         """A plant that is not `Resumable` starts again, under the agents as they were."""
         super().restore(saved)
         if isinstance(self.plant, Resumable):
-            self._show(self.plant.restore(section("plant", saved)))
+            self.readings.take(self.plant.restore(section("plant", saved)))
 
 
 class _Seat:

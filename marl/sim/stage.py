@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from marl.core.team import padded
+from marl.core.totals import Totals
 from marl.runtime.agent import Agent, Turn
 from marl.runtime.checkpoint import Arrays, nested, section
 from marl.sim.faults import Faults
@@ -46,8 +46,7 @@ class Stage:
         self.agents = [Agent(index, job.team, job.learner, job.seed) for index in range(n)]
         self.readings = Readings.blank(job.team.zones)
         self.steps = 0
-        self.cost_sum = np.zeros(n)
-        self.valid_steps = np.zeros(n, np.int64)
+        self.totals = Totals.zeros(n)
         self.stopping = False
         self.failure: BaseException | None = None
         self._actors: list[asyncio.Task[None]] = []
@@ -85,29 +84,15 @@ class Stage:
         self.network.close()
 
     def snapshot(self) -> Snapshot:
-        gains, biases = zip(*(agent.policy() for agent in self.agents), strict=True)
-        counters = [agent.counters() for agent in self.agents]
-        return Snapshot(
-            steps=self.steps,
-            gain=padded(gains),
-            bias=padded(biases),
-            readings=Readings._make(array.copy() for array in self.readings),
-            cost_sum=self.cost_sum.copy(),
-            valid_steps=self.valid_steps.copy(),
-            link_arrivals=np.concatenate([agent.link_arrivals for agent in self.agents]),
-            counters={name: np.array([c[name] for c in counters]) for name in counters[0]},
-            extras={
-                name: [np.array(extra(agent.state, 0)) for agent in self.agents]
-                for name, extra in self.job.learner.extras.items()
-            },
+        states = [agent.state for agent in self.agents]
+        arrivals = np.concatenate([agent.link_arrivals for agent in self.agents])
+        return Snapshot.of(
+            self.steps, self.job.learner, states, self.readings, self.totals, arrivals
         )
 
     def save(self) -> Arrays:
-        saved: Arrays = {
-            "steps": np.array(self.steps),
-            "cost_sum": self.cost_sum.copy(),
-            "valid_steps": self.valid_steps.copy(),
-        }
+        saved: Arrays = {name: array.copy() for name, array in self.totals._asdict().items()}
+        saved["steps"] = np.array(self.steps)
         for agent in self.agents:
             saved |= nested(f"agent{agent.index}", agent.save())
         return saved
@@ -116,8 +101,8 @@ class Stage:
         for agent in self.agents:
             agent.restore(section(f"agent{agent.index}", saved))
         self.steps = int(saved["steps"].item())
-        self.cost_sum[:] = saved["cost_sum"]
-        self.valid_steps[:] = saved["valid_steps"]
+        for name, array in self.totals._asdict().items():
+            array[:] = saved[name]
 
 
 class StageEngine:

@@ -9,7 +9,7 @@ import ipaddress
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -83,9 +83,12 @@ class Post(Station):
     stationary: bool
     input_scale: float
     settle_steps: int
+    extras: dict[str, Any] = Field({}, exclude=True)
 
     def zone(self) -> ZoneSpec:
-        return ZoneSpec.of(**{field.name: getattr(self, field.name) for field in fields(ZoneSpec)})
+        keys = {field.name: getattr(self, field.name) for field in fields(ZoneSpec)}
+        extras = {name: np.array(x, np.float64) for name, x in keys.pop("extras").items()}
+        return replace(ZoneSpec.of(**keys), extras=extras)
 
 
 class Site(_Table):
@@ -143,6 +146,7 @@ class Bundle:
             link_start=np.cumsum([0, *(len(post.peers) for post in posts)]),
             link_peer=np.array([peer for post in posts for peer in post.peers], np.int64),
             link_weight=np.array([weight for post in posts for weight in post.weights]),
+            dt_s=self.site.dt_s,
         )
 
     def own_agents(self, names: Sequence[str] = ()) -> list[int]:

@@ -98,6 +98,7 @@ def _post(team: Team, layout: Layout, index: int) -> dict[str, Any]:
     zone, links = team.zones[index], team.links(index)
     return {
         **{f.name: np.asarray(getattr(zone, f.name)).tolist() for f in fields(ZoneSpec)},
+        "extras": {name: array.tolist() for name, array in zone.extras.items()},
         "host": layout.host_of[index],
         **layout.stations[index].model_dump(exclude_none=True),
         "self_weight": float(team.self_weight[index]),

@@ -25,10 +25,11 @@ class CheckedSimulator:
         return self._checked("step", self._inner.step(inputs.copy()))
 
     def _checked(self, method: str, readings: Readings) -> Readings:
-        if not isinstance(readings, tuple) or len(readings) != len(self._blank):
+        if not isinstance(readings, tuple) or len(readings) not in (4, 5):
             raise PlantError(f"{method}() must return Readings, not {type(readings).__name__}")
         parts = Readings._make(
-            np.array(part, blank.dtype) for part, blank in zip(readings, self._blank, strict=True)
+            np.array(part, blank.dtype)
+            for part, blank in zip(Readings(*readings), self._blank, strict=True)
         )
         for name, part, blank in zip(Readings._fields, parts, self._blank, strict=True):
             if part.shape != blank.shape:

@@ -6,6 +6,7 @@ from commands import run_marl
 
 import marl
 from marl import analysis
+from marl.core.policy import affine
 from marl.experiments.evaluation import evaluate
 from marl.experiments.rollout import rollout
 from marl.wiring import build_plant
@@ -72,7 +73,7 @@ def test_inputs_are_limited_and_traces_are_bounded(tmp_path):
 
 def test_hours_out_of_learning_are_still_paid_for():
     plant = build_plant(marl.load({"plant": ROOM | {"occupied_hours": [23, 24]}}))
-    outcome = rollout(plant, plant.zones, 100, seed=0)
+    outcome = rollout(plant, affine(plant.zones), 100, seed=0)
     assert outcome.cost > 0 and outcome.discomfort_kh == 0
 
 

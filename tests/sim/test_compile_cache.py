@@ -7,7 +7,7 @@ import numba.core.caching
 import numpy as np
 
 from marl.core.kernel import kernel
-from marl.core.random import normal, stream, uniform
+from marl.core.random import normal, normals, sign, stream, uniform
 from marl.sim.compiler import UNTUNED, compiled, tuned
 
 SCRIPT = """
@@ -86,6 +86,13 @@ def test_compiled_random_numbers_are_pythons():
     draws(2**62, plain)
     compiled(lambda seed, out: draws(seed, out), 0, fast)(2**62, fast)
     np.testing.assert_allclose(fast, plain, rtol=1e-14)
+
+
+def test_arrays_of_owners_and_indices_get_the_draws_that_each_gets_alone():
+    keys = stream(2**63 - 1, 7, np.arange(5)[:, None], 2**40)
+    for together, alone in ((uniform, uniform), (sign, sign), (normals, normal)):
+        each = [[alone(stream(2**63 - 1, 7, a, 2**40), k) for k in range(9)] for a in range(5)]
+        np.testing.assert_allclose(together(keys, np.arange(9)), each, rtol=1e-14)
 
 
 def test_arrays_that_overlap_are_not_tuned():
