@@ -12,7 +12,7 @@ from matplotlib.ticker import FormatStrFormatter
 
 import marl
 from marl.core.consensus import mix, mix_plainly
-from marl.sim.schedule import Schedule
+from marl.sim.schedule import FaultSchedule
 from marl.wiring import build_job
 
 SEEDS = 20
@@ -46,7 +46,7 @@ def gaps(axes, vary):
 def sum_errors(links, seed):
     """How far each recursion ends from the sum of 1, 2, 3 and 4, as a share, at the worst agent."""
     job = build_job(marl.load("four-zone", {"faults.link": links}), seed)
-    block, schedule = job.team.block(seed), Schedule(job.faults, job.team, seed)
+    block, schedule = job.team.block(seed), FaultSchedule(job.faults, job.team, seed)
     mass = np.column_stack([np.arange(1.0, 5.0), np.ones(4)])
     plain, sent, seen = mass.copy(), np.zeros((4, 2)), np.zeros((len(block.link_peer), 2))
     for tick in range(ROUNDS):

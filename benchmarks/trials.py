@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 
 from marl import RunError, analysis, load
-from marl.experiments.result import agent_policies
 from marl.sim.batch import BatchEngine
 from marl.wiring import build_job, build_plant
 
@@ -117,7 +116,7 @@ def product(case, seed, steps, overrides=None, from_optimum=False):
             except RunError:
                 break
             snapshot = engine.snapshot()
-            agents = agent_policies(job.team.zones, snapshot)
+            agents = snapshot.policies(job.team.zones)
             curve.policies[step] = [a.gain for a in agents], [a.bias for a in agents]
             curve.paid[step] = float(snapshot.cost_sum.sum())
     return curve

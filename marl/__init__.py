@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from marl.experiments.record import read_record
     from marl.experiments.result import Result
     from marl.experiments.runner import run
-    from marl.experiments.sweep import sweep
     from marl.experiments.sweep_result import Sweep, read_sweep
     from marl.report.making import make_report
     from marl.scenario import Scenario, builtin_names, load
+    from marl.sweeps.sweeping import sweep
 
 _HOMES = {
     "Evaluation": "marl.experiments.evaluation",
@@ -30,7 +30,7 @@ _HOMES = {
     "read_record": "marl.experiments.record",
     "read_sweep": "marl.experiments.sweep_result",
     "run": "marl.experiments.runner",
-    "sweep": "marl.experiments.sweep",
+    "sweep": "marl.sweeps.sweeping",
 }
 
 __all__ = [

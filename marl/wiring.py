@@ -21,7 +21,7 @@ from marl.scenario.kinds import Context
 from marl.scenario.start import read_result, with_policy
 from marl.scenario.validation import spelled, suggestion
 from marl.sim.job import ENGINES, Engine, Job
-from marl.sim.schedule import Schedule
+from marl.sim.schedule import FaultSchedule
 from plant_adapters.interface import LivePlant, Plant, Resettable, Simulator, ZoneSpec
 from plant_adapters.linear.integral import IntegralLivePlant, IntegralSimulator
 
@@ -43,7 +43,7 @@ def build_job(scenario: Scenario, seed: int, out: Path | None = None) -> Job:
                 raise ValueError(f"{scenario.method} is set to reset the plant, which cannot be")
             plant.reset_every(learner.reset_every)
     with scenario.blaming("faults", type(scenario.faults).model_fields):
-        Schedule(scenario.faults, team, seed)
+        FaultSchedule(scenario.faults, team, seed)
     _check_initial_policy(scenario, plant, team.zones)
     return Job(plant, team, learner, scenario.faults, seed)
 
@@ -168,7 +168,7 @@ def _check_zones(zones: Sequence[ZoneSpec]) -> None:
 
 
 def _check_initial_policy(scenario: Scenario, plant: Plant, zones: Sequence[ZoneSpec]) -> None:
-    from marl.experiments.scoring import instability
+    from marl.analysis.stability import instability
 
     radius = instability(plant, [zone.gain for zone in zones])
     if radius is not None:

@@ -46,14 +46,14 @@ def sweep(
     ] = None,
 ) -> None:
     """Cross scenario keys with seeds, into a CSV and a plot. Run it again to resume."""
-    from marl.experiments import sweep as sweeps
+    from marl.sweeps import sweeping
 
     varied = dict(map(_varied, vary or ()))
     if len(varied) < len(vary or ()):
         raise InputError("--vary: a key is given twice; list its values once, with commas")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.filterwarnings("ignore", "the sweep was interrupted")
-    found = sweeps.sweep(
+    found = sweeping.sweep(
         scenario,
         varied,
         seeds=seeds,
@@ -61,7 +61,7 @@ def sweep(
         method=method,
         steps=steps,
         overrides=dict(map(assignment, keys or ())),
-        out=out or sweeps.default_folder,
+        out=out or sweeping.default_folder,
         overwrite=overwrite,
         metric=metric,
         workers=workers,

@@ -19,7 +19,7 @@ _DEAD_STEPS = 200  # of silence, which chance hardly gives even at 90% loss
 _MOST_SILENT = 16  # per agent, so that each of its notices goes out several times
 
 
-class Links(NamedTuple):
+class LinkWeights(NamedTuple):
     """The weights in force for n agents and the E links into them."""
 
     self_weight: Floats  # (n,)
@@ -31,14 +31,14 @@ class Links(NamedTuple):
     notice: Ints  # (n,) the id to send now, or −1
 
 
-def whole_links(team: Team, block: Block) -> Links:
+def whole_links(team: Team, block: Block) -> LinkWeights:
     """Every link in force."""
     n = block.team_size
     receiver = np.repeat(np.arange(n), np.diff(team.link_start))
     pairs = receiver * n + team.link_peer  # in rising order
     wanted = block.link_peer * n + np.repeat(block.ids, np.diff(block.link_start))
     back = np.minimum(np.searchsorted(pairs, wanted), len(pairs) - 1)
-    return Links(
+    return LinkWeights(
         self_weight=block.self_weight.copy(),
         weight=block.link_weight.copy(),
         back_weight=np.where(pairs[back] == wanted, team.link_weight[back], 0.0),
@@ -50,7 +50,7 @@ def whole_links(team: Team, block: Block) -> Links:
 
 
 @kernel
-def renew_links(block: Block, links: Links, totals: Floats, steps: int) -> None:
+def renew_links(block: Block, links: LinkWeights, totals: Floats, steps: int) -> None:
     """Start an episode. `totals` (E,) is zero where a link brought nothing in the last `steps`."""
     for a in range(len(block.ids)):
         links.self_weight[a], links.notice[a], count = block.self_weight[a], -1, 0
@@ -67,7 +67,7 @@ def renew_links(block: Block, links: Links, totals: Floats, steps: int) -> None:
 
 
 @kernel
-def trade_notices(block: Block, links: Links, notices: Floats, arrived: Bools) -> None:
+def trade_notices(block: Block, links: LinkWeights, notices: Floats, arrived: Bools) -> None:
     """Read the mail's column of `notices`, and move each agent on to its next silent peer."""
     if not (_any_notice(notices) or _any_notice(links.notice)):
         return
@@ -91,7 +91,7 @@ def _any_notice(notices: Floats | Ints) -> bool:
 
 
 @kernel
-def hears_its_links(block: Block, links: Links, a: int, totals: Floats) -> bool:
+def hears_its_links(block: Block, links: LinkWeights, a: int, totals: Floats) -> bool:
     """Whether each of agent a's links in force brought something, and it is not cut off."""
     in_touch = block.team_size == 1
     for e in range(block.link_start[a], block.link_start[a + 1]):

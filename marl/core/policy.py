@@ -1,7 +1,8 @@
-"""The affine policy that agents apply, and any policy frozen."""
+"""A policy as it is saved, and as it is applied."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +12,43 @@ from marl.core.team import Block, padded
 from plant_adapters.interface import Floats, Readings, ZoneSpec
 
 Controller = Callable[[int, Readings], Floats]  # from a tick and its readings to inputs (n, m)
+
+
+@dataclass(frozen=True, eq=False)
+class AgentPolicy:
+    """One agent's u = gain @ y + bias, in the plant's own units and without the probe."""
+
+    name: str
+    observations: tuple[str, ...]  # (p,) what y holds
+    inputs: tuple[str, ...]  # (m,)
+    gain: Floats  # (m, p)
+    bias: Floats  # (m,)
+    extras: Mapping[str, Floats]  # the tables of a policy that is not affine
+
+    @classmethod
+    def of(cls, zone: ZoneSpec, gain: Floats, bias: Floats, extras: Mapping[str, Floats]) -> Self:
+        """The policy of `zone`, from arrays that may be padded."""
+        m, p = len(zone.inputs), len(zone.observations)
+        return cls(zone.name, zone.observations, zone.inputs, gain[:m, :p], bias[:m], extras)
+
+    @classmethod
+    def from_plain(cls, agent: Mapping[str, Any]) -> Self:
+        """The inverse of `plain`."""
+        observations, inputs = tuple(agent["observations"]), tuple(agent["inputs"])
+        gain = np.array(agent["gain"], np.float64).reshape(len(inputs), len(observations))
+        bias = np.array(agent["bias"], np.float64).reshape(len(inputs))
+        extras = {name: np.array(x, np.float64) for name, x in agent.get("extras", {}).items()}
+        return cls(agent["name"], observations, inputs, gain, bias, extras)
+
+    def plain(self) -> dict[str, Any]:
+        extras = {name: table.tolist() for name, table in self.extras.items()}
+        return {
+            "name": self.name,
+            "observations": self.observations,
+            "inputs": self.inputs,
+            "gain": self.gain.tolist() if self.gain.size else [],
+            "bias": self.bias.tolist(),
+        } | ({"extras": extras} if extras else {})
 
 
 @kernel

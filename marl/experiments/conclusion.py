@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from marl.errors import RunError
 from marl.experiments.evaluation import held_out_figures
-from marl.experiments.result import Result, agent_policies
+from marl.experiments.result import Result
 from marl.experiments.session import Session
 from marl.files import write_file
 from marl.scenario import Scenario
@@ -38,7 +38,7 @@ def measured_result(scenario: Scenario, session: Session) -> Result:
         figures={},
         evaluation=None,
         notes=notes,
-        agents=agent_policies(job.team.zones, latest),
+        agents=latest.policies(job.team.zones),
         history=history,
         out=session.out,
         settings=scenario.settings,

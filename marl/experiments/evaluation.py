@@ -1,7 +1,7 @@
 """A frozen policy against a baseline, on the same weather and the same noise."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 from marl import wiring
 from marl.core.policy import Controller, affine, frozen
 from marl.errors import InputError, RunError
-from marl.experiments.record import RECORD_FILE, read_diary
-from marl.experiments.result import Result, duration
+from marl.experiments.record import RECORD_FILE, read_manifest
+from marl.experiments.result import Result
 from marl.experiments.rollout import Outcome, rollout
+from marl.experiments.wording import LABELS, duration, table
 from marl.learners import METHODS
 from marl.scenario import Scenario, Source, load
 from marl.scenario.fields import MAX_STEPS
@@ -23,14 +24,6 @@ PolicySource: TypeAlias = "Result | str | os.PathLike[str] | Mapping[str, Any]"
 
 _WEEK_S = 7 * 86_400
 _FEWEST_STEPS, _MOST_STEPS = 1000, 20_000  # of an evaluation whose length nobody chose
-_LABELS = {
-    "cost": "Cost per step",
-    "comfort_cost": "  of comfort",
-    "effort_cost": "  of effort",
-    "energy_kwh": "Energy, kWh",
-    "peak_kw": "Peak, kW",
-    "discomfort_kh": "Discomfort, K·h",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +49,7 @@ class Evaluation:
         """The figures that are known, as result.json holds them."""
         figures = {
             prefix + key: getattr(outcome, key)
-            for key in _LABELS
+            for key in LABELS
             for prefix, outcome in (("", self.policy), ("baseline_", self.baseline))
         }
         figures |= {"saving": self.saving, "steps": self.steps, "seed": self.seed}
@@ -72,26 +65,6 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return self.summary()
-
-
-def rows(figures: Mapping[str, Any]) -> Iterator[tuple[str, str, float, float, str]]:
-    """The key, label, baseline, policy and change of each figure in `Evaluation.plain`."""
-    for key, label in _LABELS.items():
-        if key in figures:
-            before, after = figures[f"baseline_{key}"], figures[key]
-            # From next to nothing, a change in per cent says nothing.
-            change = (
-                f"{(after - before) / abs(before):+.1%}" if abs(after) < 10 * abs(before) else ""
-            )
-            yield key, label, before, after, change
-
-
-def table(figures: Mapping[str, Any]) -> list[str]:
-    """The lines that set the policy beside the baseline, from `Evaluation.plain`."""
-    lines = [f"  {'':16}{'Baseline':>12}{'Policy':>12}{'Change':>10}"]
-    for _, label, before, after, change in rows(figures):
-        lines.append(f"  {label:16}{before:12,.5g}{after:12,.5g}{change:>10}".rstrip())
-    return lines
 
 
 def evaluate(
@@ -151,10 +124,10 @@ def _recorded(policy: PolicySource) -> tuple[str, dict[str, Any]]:
     """The scenario of the run that learned `policy`, and the keys that the run changed."""
     path = Path(policy) if isinstance(policy, str | os.PathLike) else getattr(policy, "out", None)
     folder = path.parent if path is not None and path.is_file() else path
-    diary = read_diary(folder) if folder and (folder / RECORD_FILE).exists() else None
-    if diary is None or diary.source is None:
+    manifest = read_manifest(folder) if folder and (folder / RECORD_FILE).exists() else None
+    if manifest is None or manifest.source is None:
         raise InputError(f"{_label(policy)}: its scenario is not on record, so name one")
-    return diary.source, diary.overrides
+    return manifest.source, manifest.overrides
 
 
 def _learning_plant(scenario: Scenario) -> tuple[Simulator, int]:

@@ -26,7 +26,7 @@ _MAX_EVENTS = 1000
 
 
 @dataclass
-class Diary:
+class RunManifest:
     """The content of run.json."""
 
     name: str
@@ -51,7 +51,7 @@ class Diary:
 class Record:
     """A run of N agents on E directed links. Counts run from step 0 to the history's end."""
 
-    diary: Diary
+    manifest: RunManifest
     history: History
     link_sender: Ints  # (E,)
     link_receiver: Ints  # (E,)
@@ -62,7 +62,7 @@ class Record:
     counters: Mapping[str, Ints]  # (N,) each
 
 
-_ARRAYS = [f.name for f in fields(Record) if f.name not in ("diary", "history", "counters")]
+_ARRAYS = [f.name for f in fields(Record) if f.name not in ("manifest", "history", "counters")]
 
 
 def write_record(folder: Path, record: Record) -> None:
@@ -72,21 +72,21 @@ def write_record(folder: Path, record: Record) -> None:
     packed = io.BytesIO()
     np.savez(packed, version=VERSION, **arrays)
     write_file(folder / HISTORY_FILE, packed.getvalue())
-    time_s = history.steps * (record.diary.dt_s or np.nan)
+    time_s = history.steps * (record.manifest.dt_s or np.nan)
     rows = np.column_stack([history.steps, time_s, history.measured_cost, history.exact_cost])
     lines = [",".join(f"{x:.12g}" if np.isfinite(x) else "" for x in row) for row in rows]
     header = "steps,building_time_s,measured_cost,exact_cost"
     write_file(folder / CURVE_FILE, "\n".join([header, *lines, ""]))
-    write_file(folder / RECORD_FILE, json.dumps({"version": VERSION, **vars(record.diary)}))
+    write_file(folder / RECORD_FILE, json.dumps({"version": VERSION, **vars(record.manifest)}))
 
 
-def read_diary(folder: Path) -> Diary:
+def read_manifest(folder: Path) -> RunManifest:
     """The run.json in a run's folder, or `InputError`."""
     path = folder / RECORD_FILE
     try:
         content = json.loads(path.read_bytes())
         check_version(path, content.pop("version"), VERSION)
-        return Diary(**content)
+        return RunManifest(**content)
     except InputError:
         raise
     except FileNotFoundError as error:
@@ -98,12 +98,12 @@ def read_diary(folder: Path) -> Diary:
 def read_record(run: str | os.PathLike[str]) -> Record:
     """All that a run recorded in its folder, finished or not, or `InputError`."""
     folder = Path(run)
-    diary = read_diary(folder)
+    manifest = read_manifest(folder)
     try:
         with np.load(folder / HISTORY_FILE) as saved:
             arrays = dict(saved)
         history = History.from_arrays(section("history", arrays))
         counters: Any = section("counters", arrays)
-        return Record(diary, history, counters=counters, **{key: arrays[key] for key in _ARRAYS})
+        return Record(manifest, history, counters=counters, **{key: arrays[key] for key in _ARRAYS})
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{folder / HISTORY_FILE}: cannot be read: {error}") from error

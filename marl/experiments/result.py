@@ -4,65 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, Self
-
-import numpy as np
+from typing import Any, Literal
 
 from marl.core.learner import Method
+from marl.core.policy import AgentPolicy
 from marl.experiments.history import History
+from marl.experiments.wording import duration, table
 from marl.scenario.start import RESULT_VERSION
-from marl.sim.job import Snapshot
-from plant_adapters.interface import Floats, ZoneSpec
-
-
-@dataclass(frozen=True, eq=False)
-class AgentPolicy:
-    """One agent's u = gain @ y + bias, in the plant's own units and without the probe."""
-
-    name: str
-    observations: tuple[str, ...]  # (p,) what y holds
-    inputs: tuple[str, ...]  # (m,)
-    gain: Floats  # (m, p)
-    bias: Floats  # (m,)
-    extras: Mapping[str, Floats]  # the tables of a policy that is not affine
-
-    @classmethod
-    def of(cls, zone: ZoneSpec, gain: Floats, bias: Floats, extras: Mapping[str, Floats]) -> Self:
-        """The policy of `zone`, from arrays that may be padded."""
-        m, p = len(zone.inputs), len(zone.observations)
-        return cls(zone.name, zone.observations, zone.inputs, gain[:m, :p], bias[:m], extras)
-
-    @classmethod
-    def from_plain(cls, agent: Mapping[str, Any]) -> Self:
-        """The inverse of `plain`."""
-        observations, inputs = tuple(agent["observations"]), tuple(agent["inputs"])
-        gain = np.array(agent["gain"], np.float64).reshape(len(inputs), len(observations))
-        bias = np.array(agent["bias"], np.float64).reshape(len(inputs))
-        extras = {name: np.array(x, np.float64) for name, x in agent.get("extras", {}).items()}
-        return cls(agent["name"], observations, inputs, gain, bias, extras)
-
-    def plain(self) -> dict[str, Any]:
-        extras = {name: table.tolist() for name, table in self.extras.items()}
-        return {
-            "name": self.name,
-            "observations": self.observations,
-            "inputs": self.inputs,
-            "gain": self.gain.tolist() if self.gain.size else [],
-            "bias": self.bias.tolist(),
-        } | ({"extras": extras} if extras else {})
-
-
-def agent_policies(zones: Sequence[ZoneSpec], snapshot: Snapshot) -> list[AgentPolicy]:
-    """The snapshot's policies, unpadded."""
-    return [
-        AgentPolicy.of(
-            zone,
-            snapshot.gain[a],
-            snapshot.bias[a],
-            {name: tables[a] for name, tables in snapshot.extras.items()},
-        )
-        for a, zone in enumerate(zones)
-    ]
+from plant_adapters.interface import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,8 +93,6 @@ class Result:
         width = max(len(label) for label, _ in rows)
         lines = [f"  {label:{width}}  {text}" for label, text in rows]
         if self.evaluation is not None:
-            from marl.experiments.evaluation import table  # which imports this module
-
             lines += ["Frozen, on held-out conditions:", *table(self.evaluation)]
         return "\n".join([title, *lines, *self.notes])
 
@@ -176,14 +123,3 @@ def gap_of(before: float | None, after: float | None, optimum: float | None) -> 
     if abs(optimum) <= 1e-15 * abs(before):
         return None  # zero but for rounding, as on a plant without noise
     return (after - optimum) / abs(optimum)
-
-
-def time_unit(seconds: float) -> tuple[str, float]:
-    """The largest unit of which a span of time has two or more, and its size in seconds."""
-    units = (("years", 365.25 * 86_400), ("days", 86_400), ("hours", 3600), ("min", 60))
-    return next(((unit, size) for unit, size in units if seconds >= 2 * size), ("s", 1))
-
-
-def duration(seconds: float) -> str:
-    unit, size = time_unit(seconds)
-    return f"{seconds:.3g} s" if unit == "s" else f"{seconds / size:,.1f} {unit}"

@@ -1,6 +1,5 @@
 """One run of a simulated plant under a frozen policy, and what it cost."""
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -13,8 +12,6 @@ from plant_adapters.interface import Floats, Ints, Metered, Readings, Simulator
 
 MAX_TRACED_STEPS = 20_000
 MAX_TRACED_ZONES = 16
-
-Meter = Callable[[Floats, Readings], tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +46,8 @@ def rollout(
     Steps on which a zone is out of learning count too, unless their cost is not known. An input
     that is NaN, as from a zone that cannot be read, becomes the nearest to zero that is allowed.
     """
-    meter, zone_cost = _meter(plant), np.zeros(len(plant.zones))
+    meter = plant.meters if isinstance(plant, Metered) else None
+    zone_cost = np.zeros(len(plant.zones))
     idle = padded([np.clip(0.0, zone.low, zone.high) for zone in plant.zones])
     power_sum = peak_kw = discomfort_sum = comfort_sum = 0.0
     with closing(plant), np.errstate(over="ignore", invalid="ignore"):
@@ -65,7 +63,7 @@ def rollout(
                     raise RunError(f"the plant diverged at step {step + 1:,}")
             zone_cost += cost / steps
             if meter is not None:
-                power_kw, discomfort_k = meter(seen, readings)
+                power_kw, discomfort_k = meter()
                 total_kw = float(power_kw.sum())
                 power_sum, peak_kw = power_sum + total_kw, max(peak_kw, total_kw)
                 discomfort_sum += float(discomfort_k.sum())
@@ -88,20 +86,6 @@ def rollout(
         peak_kw=peak_kw,
         discomfort_kh=discomfort_sum * step_h,
     )
-
-
-def _meter(plant: Simulator) -> Meter | None:
-    """Each zone's power and discomfort, from what was seen before a step and read after it."""
-    if isinstance(plant, Metered):
-        return lambda seen, readings: plant.meters()
-    # The linear building needs no meters: its input is power, and its first observation the room.
-    if any(
-        zone.inputs != ("heat_kw",) or not np.isfinite(zone.target[:1]).any()
-        for zone in plant.zones
-    ):
-        return None
-    target_c = np.array([zone.target[0] for zone in plant.zones])
-    return lambda seen, readings: (abs(readings.applied[:, 0]), abs(seen[:, 0] - target_c))
 
 
 def _blank_trace(readings: Readings, steps: int) -> Trace:

@@ -17,7 +17,7 @@ from marl.experiments import folder
 from marl.experiments.conclusion import completed, measured_result
 from marl.experiments.history import POINTS
 from marl.experiments.progress import progress_bar
-from marl.experiments.record import Diary, read_diary
+from marl.experiments.record import RunManifest, read_manifest
 from marl.experiments.result import Result
 from marl.experiments.scoring import Scorer
 from marl.experiments.session import Session
@@ -112,18 +112,18 @@ def perform(request: Request) -> tuple[Result, int | None]:
             reuse = request.resume or request.overwrite
             out = stack.enter_context(folder.claimed(out, scenario.name, reuse=reuse))
             job = wiring.build_job(scenario, scenario.run.seed, out)
-        diary = _diary(scenario, job, request, earlier)
+        manifest = _manifest(scenario, job, request, earlier)
         try:
-            return _learn(scenario, job, diary, replace(request, out=out))
+            return _learn(scenario, job, manifest, replace(request, out=out))
         except PlantError as error:
             raise RunError(f"{scenario.source}: the plant failed: {error}") from error
 
 
-def _resumed(request: Request) -> tuple[Request, Diary]:
-    """The request with whatever it leaves out taken from the earlier run, and that run's diary."""
+def _resumed(request: Request) -> tuple[Request, RunManifest]:
+    """The request, with what it leaves out taken from the earlier run, and that run's manifest."""
     source = request.scenario
     out = request.out or folder.latest(load(DEFAULT_SCENARIO if source is None else source).name)
-    earlier = read_diary(out)
+    earlier = read_manifest(out)
     if source is None and earlier.source is None:
         raise InputError(f"{out}: its scenario was made in Python, so pass that again to resume")
     overrides = {**earlier.overrides, **request.overrides}
@@ -131,8 +131,10 @@ def _resumed(request: Request) -> tuple[Request, Diary]:
     return replace(request, scenario=source, overrides=overrides, out=out), earlier
 
 
-def _diary(scenario: Scenario, job: Job, request: Request, earlier: Diary | None) -> Diary:
-    diary = Diary(
+def _manifest(
+    scenario: Scenario, job: Job, request: Request, earlier: RunManifest | None
+) -> RunManifest:
+    manifest = RunManifest(
         name=scenario.name,
         source=scenario.origin,
         folder=str(scenario.folder),
@@ -143,14 +145,14 @@ def _diary(scenario: Scenario, job: Job, request: Request, earlier: Diary | None
         planned_steps=wiring.run_length(scenario, job),
     )
     if earlier is not None:
-        for key, then, now in _differences(earlier.scenario, diary.scenario):
+        for key, then, now in _differences(earlier.scenario, manifest.scenario):
             if key != "run.steps":
                 raise InputError(
                     f"{request.out}: cannot resume, because {key} was {then!s:.60} and is now"
                     f" {now!s:.60}; to go on from its policy, name it as [policy] start"
                 )
-        diary.events = earlier.events
-    return diary
+        manifest.events = earlier.events
+    return manifest
 
 
 def _is_plain(value: Any) -> bool:
@@ -170,7 +172,7 @@ def _differences(then: Any, now: Any, key: str = "") -> Iterator[tuple[str, Any,
 
 
 def _learn(
-    scenario: Scenario, job: Job, diary: Diary, request: Request
+    scenario: Scenario, job: Job, manifest: RunManifest, request: Request
 ) -> tuple[Result, int | None]:
     out = request.out
     saved = folder.saved_state(out) if out and request.resume else None
@@ -180,7 +182,7 @@ def _learn(
         closing(wiring.build_engine(scenario, job)) as engine,
     ):
         interrupts.on_signal = engine.stop
-        session = Session(job, engine, scorer, diary, out)
+        session = Session(job, engine, scorer, manifest, out)
         if saved is not None:
             session.resume(saved)
         with progress_bar(scenario.name, shown=request.progress) as progress:

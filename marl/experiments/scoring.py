@@ -1,16 +1,12 @@
 """What a run can say exactly about a policy, without keeping its user waiting unasked."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from scipy import sparse
 
 from marl import analysis
-from marl.analysis.problem import problem_of
-from marl.experiments.result import agent_policies
+from marl.analysis.stability import closed_loop, radius_bound
 from marl.scenario.kinds import PlantKind
 from marl.sim.job import Job, Snapshot
-from plant_adapters.interface import Floats, Plant
+from plant_adapters.interface import Floats
 from plant_adapters.linear.plant import LinearPlant
 
 # The most states at which each of these takes about a second at worst.
@@ -18,45 +14,6 @@ _STATES_FOR_CURVE_AND_OPTIMUM = 64
 _STATES_FOR_ANY_LOOP = 500
 _STATES_FOR_DAMPED_LOOP = 1_200
 _DAMPED_RADIUS = 0.95  # below this, a disturbance fades before it spreads far
-
-
-def instability(plant: Plant, gains: Sequence[Floats]) -> float | None:
-    """The closed loop's spectral radius, if a quick look shows it to be 1 or more."""
-    if not isinstance(plant, LinearPlant):
-        return None
-    loop = _closed_loop(plant, gains)
-    if _radius_bound(loop) < 1 - 1e-9:
-        return None
-    if loop.shape[0] > _STATES_FOR_DAMPED_LOOP:
-        return _growth(loop)
-    radius = 1 - analysis.stability_margin(plant.model, gains)
-    return radius if radius >= 1 - 1e-12 else None
-
-
-def _closed_loop(plant: LinearPlant, gains: Sequence[Floats]) -> sparse.csr_array:
-    problem = problem_of(plant.model)
-    return sparse.csr_array(problem.A + problem.B @ problem.gain(problem.entries(gains)))
-
-
-def _radius_bound(loop: sparse.csr_array) -> float:
-    return float(abs(loop).sum(axis=1).max())
-
-
-def _growth(loop: sparse.csr_array) -> float | None:
-    """The growth per step of a disturbance that grows beyond all doubt within a bounded effort."""
-    state, growths = np.random.default_rng(0).standard_normal(loop.shape[0]), [0.0]
-    for _ in range(min(5_000, 200_000_000 // loop.nnz)):
-        state = loop @ state
-        size = np.abs(state).max()
-        if size == 0 or growths[-1] < -20:
-            break
-        state /= size
-        growths.append(growths[-1] + np.log10(size))
-        # The first half is left out, since mixed units alone make a state jump at first.
-        half = len(growths) // 2
-        if len(growths) > 20 and growths[-1] - growths[half] > 10:
-            return float(10 ** ((growths[-1] - growths[half]) / (len(growths) - 1 - half)))
-    return None
 
 
 class Scorer:
@@ -120,10 +77,10 @@ class Scorer:
         states = len(plant.model.x0)
         if not _STATES_FOR_ANY_LOOP < states <= _STATES_FOR_DAMPED_LOOP:
             return states <= _STATES_FOR_ANY_LOOP
-        return _radius_bound(_closed_loop(plant, self._policy(snapshot)[0])) <= _DAMPED_RADIUS
+        return radius_bound(closed_loop(plant, self._policy(snapshot)[0])) <= _DAMPED_RADIUS
 
     def _policy(self, snapshot: Snapshot) -> tuple[list[Floats], list[Floats]]:
-        agents = agent_policies(self._job.team.zones, snapshot)
+        agents = snapshot.policies(self._job.team.zones)
         return [agent.gain for agent in agents], [agent.bias for agent in agents]
 
     def _note(self, text: str) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from marl.analysis.stability import instability
 from marl.errors import InputError, RunError
 from marl.experiments import folder
 from marl.experiments.history import History
 from marl.experiments.progress import Progress
-from marl.experiments.record import Diary, Record, write_record
-from marl.experiments.result import agent_policies
-from marl.experiments.scoring import Scorer, instability
+from marl.experiments.record import Record, RunManifest, write_record
+from marl.experiments.scoring import Scorer
 from marl.runtime import checkpoint
 from marl.runtime.interrupts import Interrupts
 from marl.sim.job import Engine, Job, Snapshot
@@ -25,13 +25,13 @@ _RUNAWAY = 1e6  # how far a cost that is still rising must have risen
 
 
 class Session:
-    """Takes an engine to the diary's planned steps. With `out`, it keeps its files there."""
+    """Takes an engine to the manifest's planned steps. With `out`, it keeps its files there."""
 
     def __init__(
-        self, job: Job, engine: Engine, scorer: Scorer, diary: Diary, out: Path | None
+        self, job: Job, engine: Engine, scorer: Scorer, manifest: RunManifest, out: Path | None
     ) -> None:
         self.job, self._engine = job, engine
-        self.scorer, self._diary, self.out = scorer, diary, out
+        self.scorer, self._manifest, self.out = scorer, manifest, out
         self.first = self.latest = engine.snapshot()
         self.history = self._lasting = History.begin(self.first, scorer.on_the_way(self.first))
         self.notes: list[str] = []  # for the user
@@ -41,7 +41,7 @@ class Session:
 
     @property
     def finished(self) -> bool:
-        return self.latest.steps >= self._diary.planned_steps
+        return self.latest.steps >= self._manifest.planned_steps
 
     def resume(self, saved: checkpoint.Checkpoint) -> None:
         try:
@@ -54,10 +54,10 @@ class Session:
         self.history = self._lasting = history
         self.latest = self._engine.snapshot()
         steps = self.latest.steps
-        if steps > self._diary.planned_steps:
+        if steps > self._manifest.planned_steps:
             raise InputError(f"{self.out}: has done {steps:,} steps already, more than --steps")
         self._owns_folder = True
-        self._diary.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
+        self._manifest.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
         self.notes += [saved.warning] if saved.warning else []
 
     def advance(self, points: int, interrupts: Interrupts, progress: Progress) -> None:
@@ -71,21 +71,21 @@ class Session:
         except Exception as error:
             self.fail(str(error))
             raise
-        self._diary.status = "finished" if self.finished else "interrupted"
+        self._manifest.status = "finished" if self.finished else "interrupted"
         text = "reached its last step" if self.finished else "stopped by a signal"
-        self._diary.note(self.latest.steps, self._diary.status, text)
+        self._manifest.note(self.latest.steps, self._manifest.status, text)
         self._save()
 
     def fail(self, cause: str) -> None:
         """Record a failure, where the folder is this run's."""
-        self._diary.status = "failed"
-        self._diary.note(self.latest.steps, "failed", cause)
+        self._manifest.status = "failed"
+        self._manifest.note(self.latest.steps, "failed", cause)
         if self.out is not None and self._owns_folder:
             with suppress(RunError):
                 write_record(self.out, self._record())
 
     def _step(self, points: int, interrupts: Interrupts, progress: Progress) -> None:
-        total, done, pace = self._diary.planned_steps, self.latest.steps, 1
+        total, done, pace = self._manifest.planned_steps, self.latest.steps, 1
         stride = max(1, math.ceil(total / points))
         while done < total and interrupts.received is None:
             point = min(total, (done // stride + 1) * stride)
@@ -116,21 +116,21 @@ class Session:
             self._lasting = self.history
 
     def _note_changes(self, snapshot: Snapshot) -> None:
-        """Add what happened since the last look to the diary."""
+        """Add what happened since the last look to the manifest."""
         plant, before = self.job.plant, self.latest
         for step in plant.changes if isinstance(plant, LinearPlant) else ():
             if before.steps <= step < snapshot.steps:
-                self._diary.note(step, "plant", "the plant's conditions changed")
+                self._manifest.note(step, "plant", "the plant's conditions changed")
         was_valid, self._valid = self._valid, snapshot.readings.valid
         for valid, text in ((False, "out of learning"), (True, "back in learning")):
             moved = np.flatnonzero((self._valid == valid) & (was_valid != valid))
             if len(moved):
-                names = ", ".join(self._diary.agents[a] for a in moved[:5])
+                names = ", ".join(self._manifest.agents[a] for a in moved[:5])
                 more = f" and {len(moved) - 5:,} more" if len(moved) > 5 else ""
-                self._diary.note(snapshot.steps, "zones", f"{text}: {names}{more}")
+                self._manifest.note(snapshot.steps, "zones", f"{text}: {names}{more}")
 
     def _check_stable(self) -> None:
-        agents = agent_policies(self.job.team.zones, self.latest)
+        agents = self.latest.policies(self.job.team.zones)
         radius = instability(self.job.plant, [agent.gain for agent in agents])
         if radius is not None:
             raise RunError(
@@ -146,7 +146,12 @@ class Session:
         receiver = np.repeat(np.arange(len(team.zones)), np.diff(team.link_start))
         links = (team.link_peer, receiver, team.link_weight, latest.link_arrivals)
         return Record(
-            self._diary, self.history, *links, latest.cost_sum, latest.valid_steps, latest.counters
+            self._manifest,
+            self.history,
+            *links,
+            latest.cost_sum,
+            latest.valid_steps,
+            latest.counters,
         )
 
     def _save(self) -> None:

@@ -22,7 +22,7 @@ from marl.core.policy import loaded
 from marl.core.random import purpose, stream, uniform
 from marl.core.team import Block, Team, padded
 from marl.core.vectors import LARGEST_SAMPLE, copy, running, total
-from marl.learners.truncation import Layout, Neighbourhoods
+from marl.learners.truncation import Neighbourhoods, TableLayout
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
 _ACTION = purpose("actor-critic action")
@@ -39,7 +39,7 @@ class State(NamedTuple):
     discount: float
     step_size: float
     lag: int  # ticks from a step to its temporal difference, and as many again to its policy step
-    layout: Layout
+    layout: TableLayout
     logits: Floats  # (n, S, A) θ
     chances: Floats  # (n, S, A) softmax of θ
     baseline: Floats  # (n, S) b

@@ -14,7 +14,7 @@ MAX_MEMBERS = 200  # of one neighbourhood
 _ENTRY_BYTES = 16  # a value and a count of visits
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """n agents with up to M members each, itself first and then by distance.
 
     A member's code is state · actions + action. A joint entry is offsets[0] + strides · codes.
@@ -60,7 +60,7 @@ class Neighbourhoods:
             )
         self.most_relayed = max(1, *self._relayed)
 
-    def layout(self, block: Block) -> tuple[Layout, int]:
+    def layout(self, block: Block) -> tuple[TableLayout, int]:
         """The block's layout, and the number of entries in all its tables."""
         offsets, entries = [], 0
         link_members = np.zeros((len(block.link_peer), self.most_relayed), np.int64)
@@ -73,7 +73,7 @@ class Neighbourhoods:
                 peer = block.link_peer[e]
                 relayed = self._members[peer][: self._relayed[peer]]
                 link_members[e, : len(relayed)] = [place[member] for member in relayed]
-        layout = Layout(
+        layout = TableLayout(
             joint=self._joint,
             n_states=block.n_observations.copy(),
             n_actions=np.array([self._actions[i] for i in block.ids]),

@@ -21,7 +21,7 @@ from marl.core.kernel import kernel
 from marl.core.learner import Learner, Method
 from marl.core.links import (
     NOTICE_STEPS,
-    Links,
+    LinkWeights,
     hears_its_links,
     renew_links,
     trade_notices,
@@ -67,7 +67,7 @@ class State(NamedTuple):
     sent: Floats  # (n, COLUMNS)
     seen: Floats  # (E, COLUMNS)
     agreed: Floats  # (n, COLUMNS) mass, when it held the most samples
-    links: Links
+    links: LinkWeights
     updates: Ints  # (n,)
     skipped: Ints  # (n,)
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from marl.core.team import padded
 from marl.report import style
-from marl.report.story import Links
+from marl.report.story import LinkLosses
 from marl.report.style import literal, panels
 from plant_adapters.interface import Floats
 
@@ -26,7 +26,7 @@ _HEALTH = LinearSegmentedColormap.from_list(
 
 
 def network_map(
-    places: Floats, names: Sequence[str], links: Links, zone_cost: Floats | None
+    places: Floats, names: Sequence[str], links: LinkLosses, zone_cost: Floats | None
 ) -> Figure:
     """The links by their loss, and beside them the zones by their cost."""
     figure, (axes, *beside) = panels(1 + (zone_cost is not None), 2, _height_in(places, 2))

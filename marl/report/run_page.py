@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from marl.core.policy import AgentPolicy
 from marl.errors import InputError
 from marl.experiments.history import History
-from marl.experiments.record import HISTORY_FILE, RECORD_FILE, Diary, Record, read_record
-from marl.experiments.result import AgentPolicy, Result
+from marl.experiments.record import HISTORY_FILE, RECORD_FILE, Record, RunManifest, read_record
+from marl.experiments.result import Result
 from marl.report.page import Grid, Report, Section
-from marl.report.story import Event, Links, Story, ratio
+from marl.report.story import Event, LinkLosses, Story, ratio
 from marl.report.team_page import team_page
 from marl.report.twin import Options, Twin
 from marl.report.words import counted, named, span
@@ -23,37 +24,37 @@ from plant_adapters.interface import ZoneSpec
 
 def run_page(folder: Path, options: Options) -> Report:
     record = read_record(folder)
-    diary, history = record.diary, record.history
-    if len(diary.agents) != history.team_size:
+    manifest, history = record.manifest, record.history
+    if len(manifest.agents) != history.team_size:
         raise InputError(f"{folder}: its {RECORD_FILE} and {HISTORY_FILE} are of different runs")
     steps = int(history.steps[-1])
-    twin = Twin(diary.scenario, Path(diary.folder), steps, options)
-    result = _result(folder, diary, steps)
-    policies = result.get("agents") or _traced_policies(history, diary.agents, twin.zones)
-    can_replay = len(policies) == len(diary.agents) and steps and diary.status != "failed"
+    twin = Twin(manifest.scenario, Path(manifest.folder), steps, options)
+    result = _result(folder, manifest, steps)
+    policies = result.get("agents") or _traced_policies(history, manifest.agents, twin.zones)
+    can_replay = len(policies) == len(manifest.agents) and steps and manifest.status != "failed"
     is_evaluated = bool(result.get("evaluation"))
     story = Story(
-        diary.agents,
-        diary.dt_s,
+        manifest.agents,
+        manifest.dt_s,
         history,
         policies,
         costs=result,
-        links=Links(
+        links=LinkLosses(
             record.link_sender, record.link_receiver, 1 - ratio(record.link_arrivals, steps)
         ),
         zone_cost=ratio(record.cost_sum, record.valid_steps),
         zone_columns=_zone_columns(record, steps),
-        events=[_event(event, diary.dt_s) for event in diary.events],
-        changes=[event["step"] for event in diary.events if event["kind"] == "plant"],
+        events=[_event(event, manifest.dt_s) for event in manifest.events],
+        changes=[event["step"] for event in manifest.events if event["kind"] == "plant"],
         targets=twin.targets(),
-        replay=twin.replay(policies.values(), diary.dt_s, is_evaluated=is_evaluated)
+        replay=twin.replay(policies.values(), manifest.dt_s, is_evaluated=is_evaluated)
         if can_replay
         else None,
     )
-    run, method = diary.scenario["run"], diary.scenario["learner"]["method"]
-    facts = _facts(len(diary.agents), method, run["engine"], run["seed"], diary.status)
-    notes = [*_status(diary, steps), *_result_notes(result, folder), *twin.notes]
-    return team_page(story, diary.name, facts, notes, _settings(diary.scenario))
+    run, method = manifest.scenario["run"], manifest.scenario["learner"]["method"]
+    facts = _facts(len(manifest.agents), method, run["engine"], run["seed"], manifest.status)
+    notes = [*_status(manifest, steps), *_result_notes(result, folder), *twin.notes]
+    return team_page(story, manifest.name, facts, notes, _settings(manifest.scenario))
 
 
 def result_page(result: Result, options: Options) -> Report:
@@ -77,15 +78,15 @@ def _facts(agents: int, method: str, engine: str, seed: int, status: str) -> lis
     return [counted(agents, "agent"), method, f"{engine} engine", f"seed {seed}", status]
 
 
-def _result(folder: Path, diary: Diary, steps: int) -> dict[str, Any]:
+def _result(folder: Path, manifest: RunManifest, steps: int) -> dict[str, Any]:
     """result.json with its policies by place, unless there is none or the run has gone on."""
-    if diary.status in ("running", "failed") or not (folder / RESULT_FILE).exists():
+    if manifest.status in ("running", "failed") or not (folder / RESULT_FILE).exists():
         return {}
     try:
         result = read_result(folder)
     except ValueError as error:
         raise InputError(str(error)) from error
-    if [agent["name"] for agent in result["agents"]] != diary.agents:
+    if [agent["name"] for agent in result["agents"]] != manifest.agents:
         raise InputError(f"{folder / RESULT_FILE}: its agents are not those of the run beside it")
     try:
         policies = dict(enumerate(map(AgentPolicy.from_plain, result["agents"])))
@@ -117,14 +118,14 @@ def _event(event: Mapping[str, Any], dt_s: float | None) -> Event:
     return Event(f"step {event['step']:,}{time}", event["kind"], event["text"])
 
 
-def _status(diary: Diary, steps: int) -> list[str]:
-    done = f"{steps:,} of its {diary.planned_steps:,} steps"
-    if diary.status == "failed":
-        causes = [event["text"] for event in diary.events if event["kind"] == "failed"]
+def _status(manifest: RunManifest, steps: int) -> list[str]:
+    done = f"{steps:,} of its {manifest.planned_steps:,} steps"
+    if manifest.status == "failed":
+        causes = [event["text"] for event in manifest.events if event["kind"] == "failed"]
         return [f"This run failed after {done}: {cause}" for cause in causes[-1:]]
-    if diary.status == "interrupted":
+    if manifest.status == "interrupted":
         return [f"This run was interrupted after {done}. It goes on with marl run --resume."]
-    if diary.status == "running":
+    if manifest.status == "running":
         return [f"This run is still going, or was killed. It last saved after {done}."]
     return []
 

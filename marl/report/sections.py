@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marl.experiments import evaluation
+from marl.experiments import wording
 from marl.report import curves, maps
 from marl.report.curves import Panel
 from marl.report.page import MOST_ROWS, Chart, Grid, Section
@@ -79,7 +79,7 @@ def comfort_and_energy(story: Story) -> Section | None:
     figures = story.evaluation
     if "energy_kwh" not in figures:
         return None
-    rows = list(evaluation.rows(figures))
+    rows = list(wording.rows(figures))
     pairs = [(label, before, after) for key, label, before, after, _ in rows if key in _BARS]
     held_out = ", held out from learning" * bool(story.costs.get("evaluation"))
     caption = (

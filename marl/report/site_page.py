@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from marl.core.policy import AgentPolicy
 from marl.experiments.history import History
-from marl.experiments.result import AgentPolicy, gap_of
+from marl.experiments.result import gap_of
 from marl.experiments.scoring import Scorer
 from marl.report.page import Report
 from marl.report.site_state import Member, read_events, read_members, read_snapshots
-from marl.report.story import Event, Links, Story, ratio
+from marl.report.story import Event, LinkLosses, Story, ratio
 from marl.report.team_page import team_page
 from marl.report.twin import Options, Twin
 from marl.report.words import counted, listed
@@ -89,7 +90,7 @@ def _scored(snapshots: Sequence[Snapshot], scorer: Scorer | None) -> tuple[Histo
     return history, costs | {"gap": gap_of(before, after, optimum)}
 
 
-def _links(members: Sequence[Member]) -> Links | None:
+def _links(members: Sequence[Member]) -> LinkLosses | None:
     places = {member.status.name: place for place, member in enumerate(members)}
     rows = [
         (places[link.peer], receiver, 1 - ratio(link.arrivals, status.steps), link.state)
@@ -100,7 +101,7 @@ def _links(members: Sequence[Member]) -> Links | None:
     if not rows:
         return None
     sender, receiver, loss, state = zip(*rows, strict=True)
-    return Links(np.array(sender), np.array(receiver), np.array(loss), state)
+    return LinkLosses(np.array(sender), np.array(receiver), np.array(loss), state)
 
 
 def _notes(members: Sequence[Member], missing: Sequence[str], stride: int) -> list[str]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from marl.core.policy import AgentPolicy
 from marl.experiments.evaluation import Evaluation
 from marl.experiments.history import History
-from marl.experiments.result import AgentPolicy
 from marl.report.layout import positions
 from plant_adapters.interface import Floats, Ints
 
@@ -20,7 +20,7 @@ def ratio(total: ArrayLike, count: ArrayLike) -> Floats:
     return np.asarray(np.divide(total, np.where(np.greater(count, 0), count, np.nan)))
 
 
-class Links(NamedTuple):
+class LinkLosses(NamedTuple):
     """E directed links between places in the team."""
 
     sender: Ints
@@ -44,7 +44,7 @@ class Story:
     history: History
     policies: Mapping[int, AgentPolicy]  # the latest, by place in the team
     costs: Mapping[str, Any]  # under the keys of a result.json
-    links: Links | None = None
+    links: LinkLosses | None = None
     zone_cost: Floats | None = None  # (N,) per valid step
     zone_columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # (N,) each
     events: Sequence[Event] = ()

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from marl.experiments.result import time_unit
+from marl.experiments.wording import time_unit
 from marl.report.words import named
 from plant_adapters.interface import Floats
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from marl import wiring
+from marl.core.policy import AgentPolicy
 from marl.errors import InputError, RunError
 from marl.experiments.evaluation import Evaluation, evaluate
-from marl.experiments.result import AgentPolicy
 from marl.experiments.scoring import Scorer
 from marl.scenario import Scenario, Source, load
 from marl.scenario.kinds.building import Building

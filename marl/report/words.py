@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from marl.experiments.result import AgentPolicy, duration
+from marl.core.policy import AgentPolicy
+from marl.experiments.wording import duration
 from plant_adapters.files.text import printable
 
 _MOST_TERMS = 6

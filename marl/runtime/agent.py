@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marl.core.learner import Learner
+from marl.core.policy import AgentPolicy
 from marl.core.team import Team
 from marl.runtime import wire
 from marl.runtime.checkpoint import Arrays, arrays_in
@@ -83,6 +84,11 @@ class Agent:
         gain, bias = self.learner.policy(self.state)
         m, p = self.zone.gain.shape
         return gain[0, :m, :p].copy(), bias[0, :m].copy()
+
+    def saved_policy(self) -> AgentPolicy:
+        """A copy of the whole policy."""
+        extras = {name: np.array(get(self.state, 0)) for name, get in self.learner.extras.items()}
+        return AgentPolicy.of(self.zone, *self.policy(), extras)
 
     def counters(self) -> dict[str, int]:
         return {name: int(count[0]) for name, count in self.learner.counters(self.state).items()}

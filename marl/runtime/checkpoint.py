@@ -17,7 +17,14 @@ from numpy.typing import NDArray
 from marl.errors import InputError, RunError
 from marl.files import check_version, write_atomic
 
-VERSION = 1
+VERSION = 2
+# The parts of arrays' dotted names that format 1 spelled otherwise.
+_RENAMED = {
+    "memory.same": "memory.gram",
+    "memory.onward": "memory.cross",
+    "memory.paid": "memory.cost_moment",
+    "engine.books.": "engine.",
+}
 _MAGIC = b"marl-lqr checkpoint\n"
 _HEADER = struct.Struct(f">{len(_MAGIC)}sH32s")
 
@@ -58,7 +65,7 @@ def read(path: Path) -> Checkpoint | None:
     faults: list[str] = []
     for copy in (path, _previous(path)):
         try:
-            found = _parse(_verified_body(copy))
+            found = _parse(*_verified(copy))
         except FileNotFoundError:
             continue
         except (_Damaged, OSError) as error:
@@ -97,13 +104,14 @@ def _previous(path: Path) -> Path:
 def _keep_as_previous(path: Path) -> None:
     """Make the current file the fallback, unless a damaged one would push out a good one."""
     try:
-        _verified_body(path)
+        _verified(path)
     except (FileNotFoundError, _Damaged):
         return
     path.replace(_previous(path))
 
 
-def _verified_body(path: Path) -> bytes:
+def _verified(path: Path) -> tuple[int, bytes]:
+    """A file's format and body."""
     content = path.read_bytes()
     if len(content) < _HEADER.size or not content.startswith(_MAGIC):
         raise _Damaged("its header is missing")
@@ -112,7 +120,7 @@ def _verified_body(path: Path) -> bytes:
     if _digest(version, body) != digest:
         raise _Damaged("its checksum does not match")
     check_version(path, version, VERSION)
-    return body
+    return version, body
 
 
 def _digest(version: int, body: bytes) -> bytes:
@@ -121,10 +129,12 @@ def _digest(version: int, body: bytes) -> bytes:
     return digest.digest()
 
 
-def _parse(body: bytes) -> Checkpoint:
+def _parse(version: int, body: bytes) -> Checkpoint:
     content = msgpack.unpackb(body, strict_map_key=False)
     arrays = {
         name: np.frombuffer(data, dtype).reshape(shape).copy()
         for name, (dtype, shape, data) in content["arrays"].items()
     }
+    for old, new in _RENAMED.items() if version == 1 else ():
+        arrays = {name.replace(old, new): array for name, array in arrays.items()}
     return Checkpoint(arrays, content["meta"])

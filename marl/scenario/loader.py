@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from marl.core.learner import Method
 from marl.errors import InputError
 from marl.files import parse_toml
 from marl.learners import DEFAULT_METHOD, METHODS, method_class
+from marl.scenario.code import importable
 from marl.scenario.kinds import KINDS, PlantKind
 from marl.scenario.tables import Network, Policy, RunSettings
 from marl.scenario.validation import KeyProblem, respelled, spelled, suggestion, validated
@@ -116,18 +116,6 @@ def load(source: Source = "four-zone", overrides: Mapping[str, Any] | None = Non
         return _scenario(document._replace(tables=tables))
     except ValueError as error:
         raise InputError(f"{document.source}: {error}") from error
-
-
-def importable(reference: str, folder: Path) -> str:
-    """A user's "module:name" or "file.py:name", made importable from beside the scenario."""
-    module, colon, name = reference.rpartition(":")
-    if not colon:
-        return reference
-    if module.endswith(".py"):
-        folder, module = (folder / module).parent, Path(module).stem
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    return f"{module}:{name}"
 
 
 def _read(source: Source) -> _Document:

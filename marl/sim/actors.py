@@ -10,7 +10,7 @@ from marl.runtime.transport import Hub, Keys, Links, Peer, reserve_descriptors
 from marl.sim.job import Job
 from marl.sim.live import Live
 from marl.sim.lockstep import Lockstep
-from marl.sim.schedule import Fates
+from marl.sim.schedule import TickFaults
 from marl.sim.stage import StageEngine
 from plant_adapters.interface import Bools, Simulator
 
@@ -90,10 +90,10 @@ class _Sockets:
             agent.inbox.receive(data, key)
             self._awaited -= 1
 
-    def audible(self, fates: Fates, agent: int) -> Bools:
-        return fates.arrived[self._links[agent]]
+    def audible(self, faults: TickFaults, agent: int) -> Bools:
+        return faults.arrived[self._links[agent]]
 
-    def settle(self, tick: int, fates: Fates) -> None:
+    def settle(self, tick: int, faults: TickFaults) -> None:
         try:
             for links, numbers in zip(self._sockets, self._links, strict=True):
                 self._awaited = numbers.stop - numbers.start

@@ -18,7 +18,7 @@ from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
 from marl.sim import linear_step
 from marl.sim.job import Job, Snapshot
 from marl.sim.linear_step import Linear
-from marl.sim.schedule import Schedule
+from marl.sim.schedule import FaultSchedule
 from plant_adapters.interface import Bools, Floats, Ints, Readings, Resumable, Simulator
 from plant_adapters.linear.plant import LinearPlant
 
@@ -98,7 +98,7 @@ class BatchEngine:
             raise InputError("the batch engine needs a simulated plant; use --engine actors")
         self._job = job
         self._plant = job.plant
-        self._schedule = Schedule(job.faults, job.team, job.seed)
+        self._schedule = FaultSchedule(job.faults, job.team, job.seed)
         compiles = _is_compiled(job.learner)
         # A subclass may step in its own way.
         self._fused = job.plant if compiles and type(job.plant) is LinearPlant else None
@@ -167,15 +167,9 @@ class BatchEngine:
 
     def _arrays(self) -> Arrays:
         work = self._work
-        books = dict(
-            [*arrays_in(work.readings, "books.readings"), *arrays_in(work.totals, "books")]
-        )
-        del books["books.readings.local_time_s"]  # the plant tells it again
-        return (
-            dict(arrays_in(work.state, "state"))
-            | books
-            | {"books.link_arrivals": work.link_arrivals}
-        )
+        named = dict([*arrays_in(work.state, "state"), *arrays_in(work.readings, "readings")])
+        del named["readings.local_time_s"]  # the plant tells it again
+        return named | work.totals._asdict() | {"link_arrivals": work.link_arrivals}
 
     def _compile(self) -> Callable[..., int]:
         """A loop that is tuned to array shapes must be compiled anew for each.

@@ -12,7 +12,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Lag = Annotated[float, Field(ge=0, le=1e6)]
 Length = Annotated[float, Field(ge=1, le=1e9)]
 Step = Annotated[int, Field(ge=0, le=2**62)]
-Agent = StrictInt | StrictStr
+AgentRef = StrictInt | StrictStr
 
 
 class _Table(BaseModel):
@@ -35,8 +35,8 @@ class Channel(_Table):
 class Link(Channel):
     """One link's own settings. Keys that it leaves out keep the network's values."""
 
-    sender: Agent
-    receiver: Agent
+    sender: AgentRef
+    receiver: AgentRef
     both_ways: bool = False
 
     def settings(self) -> dict[str, float]:
@@ -44,7 +44,7 @@ class Link(Channel):
         return {k: getattr(self, k) for k in Channel.model_fields if k in self.model_fields_set}
 
 
-class Period(_Table):
+class StepRange(_Table):
     """The steps from `start` up to but not including `end`, repeated if `every` is given."""
 
     start: Step = 0
@@ -60,16 +60,16 @@ class Period(_Table):
         return self
 
 
-class Partition(Period):
+class Partition(StepRange):
     """No message passes between groups. The agents that no group lists form one more."""
 
-    groups: list[Annotated[list[Agent], Field(min_length=1)]] = Field(min_length=1)
+    groups: list[Annotated[list[AgentRef], Field(min_length=1)]] = Field(min_length=1)
 
 
-class Crash(Period):
+class Crash(StepRange):
     """The agent neither sends, hears nor learns, and comes back with the state that it had."""
 
-    agent: Agent
+    agent: AgentRef
 
 
 class Faults(Channel):

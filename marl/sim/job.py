@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marl.core.learner import Learner
+from marl.core.policy import AgentPolicy
 from marl.core.team import Team, padded
 from marl.core.totals import Totals
 from marl.sim.faults import Faults
-from plant_adapters.interface import Floats, Ints, LivePlant, Readings, Simulator
+from plant_adapters.interface import Floats, Ints, LivePlant, Readings, Simulator, ZoneSpec
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,15 @@ class Snapshot:
             {name: np.concatenate([count[name] for count in counts]) for name in counts[0]},
             {name: [np.array(get(*a)) for a in agents] for name, get in learner.extras.items()},
         )
+
+    def policies(self, zones: Sequence[ZoneSpec]) -> list[AgentPolicy]:
+        """Each zone's policy, unpadded."""
+        return [
+            AgentPolicy.of(
+                zone, self.gain[a], self.bias[a], {k: x[a] for k, x in self.extras.items()}
+            )
+            for a, zone in enumerate(zones)
+        ]
 
 
 class Engine(Protocol):

@@ -76,23 +76,8 @@ def flatten(model: LinearModel, reset_steps: int) -> Linear:
 
 def no_plant() -> Linear:
     """Stands in for a plant that is not linear, so that one compiled loop serves both."""
-    floats, places, matrix = np.zeros(0), _places([[]]), _matrix(sparse.coo_array((1, 1)))
-    return Linear(
-        0,
-        floats,
-        floats,
-        floats,
-        floats,
-        floats,
-        matrix,
-        matrix,
-        places,
-        places,
-        floats,
-        matrix,
-        places,
-        floats,
-    )
+    empty = {Floats: np.zeros(0), Places: _places([[]]), Matrix: _matrix(sparse.coo_array((1, 1)))}
+    return Linear._make(empty.get(kind, 0) for kind in Linear.__annotations__.values())
 
 
 def _places(indices: ArrayLike) -> Places:

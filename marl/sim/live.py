@@ -13,14 +13,14 @@ from marl.runtime.actor import act
 from marl.runtime.agent import Turn
 from marl.runtime.clock import LATE_TICKS, Clock, LiveSeat
 from marl.sim.job import Job
-from marl.sim.stage import Network, Stage
+from marl.sim.stage import Carrier, Stage
 from plant_adapters.interface import Floats, LivePlant, Readings, Zone
 
 
 class Live(Stage):
     """The clock starts with the first zone that answers, and stands still between runs."""
 
-    def __init__(self, job: Job, plant: LivePlant, network: Network) -> None:
+    def __init__(self, job: Job, plant: LivePlant, network: Carrier) -> None:
         super().__init__(job, network)
         if not plant.dt_s or plant.dt_s <= 0:
             raise InputError("a live plant needs a positive dt_s")

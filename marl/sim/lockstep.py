@@ -12,18 +12,18 @@ from marl.runtime.actor import act
 from marl.runtime.agent import Turn, row_of
 from marl.runtime.checkpoint import Arrays, nested, section
 from marl.sim.job import Job
-from marl.sim.stage import Network, Stage
+from marl.sim.stage import Carrier, Stage
 from plant_adapters.interface import Floats, Readings, Resumable, Simulator
 
 
 class Lockstep(Stage):
     """No deadline is measured on a real clock here, so the machine's load changes no result."""
 
-    def __init__(self, job: Job, plant: Simulator, network: Network) -> None:
+    def __init__(self, job: Job, plant: Simulator, network: Carrier) -> None:
         super().__init__(job, network)
         self.plant = plant
         self.inputs = np.zeros_like(self.readings.applied)
-        self.fates = self.schedule.at(0)
+        self.faults = self.schedule.at(0)
         self.going = False
 
     async def open(self) -> None:
@@ -37,7 +37,7 @@ class Lockstep(Stage):
     async def run_until(self, steps: int) -> None:
         await self._let_actors_run(steps)
         while self.going:
-            self.network.settle(self.steps, self.fates)
+            self.network.settle(self.steps, self.faults)
             self.readings.take(self.plant.step(self.inputs))  # of which each seat has a view
             add_step(self.totals, self.readings)
             self.steps += 1
@@ -47,7 +47,7 @@ class Lockstep(Stage):
         """Have each actor finish its tick and, unless the run pauses here, begin the next."""
         self.going = self.steps < steps and not self.stopping
         if self.faulty:
-            self.fates = self.schedule.at(self.steps)
+            self.faults = self.schedule.at(self.steps)
         cue, self.cue = self.cue, self.cue.get_loop().create_future()
         cue.set_result(None)
         await asyncio.sleep(0)  # the loop is first come, first served: every actor runs before us
@@ -85,7 +85,7 @@ class _Seat:
         while not stage.going:
             await stage.cue
         turn = Turn(stage.steps, self._readings, stage.steps * self._dt_s)
-        return stage.with_faults(turn, self._index, stage.fates) if stage.faulty else turn
+        return stage.with_faults(turn, self._index, stage.faults) if stage.faulty else turn
 
     async def step(self, inputs: Floats | None) -> Readings:
         self._inputs[:] = inputs

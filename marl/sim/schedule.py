@@ -1,6 +1,6 @@
-"""The fate of every message and agent in a run, drawn in bulk.
+"""What befalls every message and agent in a run, drawn in bulk.
 
-Each draw has a fixed place in a stream keyed by seed and purpose, so a tick's fates do not depend
+Each draw has a fixed place in a stream keyed by seed and purpose, so a tick's faults do not depend
 on which ticks were asked for before, or on how many at once.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from marl.core.random import purpose
 from marl.core.team import Team
-from marl.sim.faults import Agent, Channel, Faults, Link, Partition, Period
+from marl.sim.faults import AgentRef, Channel, Faults, Link, Partition, StepRange
 from plant_adapters.interface import Bools, Floats, Ints
 
 DEADLINE_STEPS = 1.0  # a message that takes this long or longer did not arrive
@@ -18,7 +18,7 @@ _HELD_BACK_STEPS = 2.0  # puts a reordered message behind a next one that is on 
 _WINDOW_DRAWS = 2**17  # small enough to stay in the processor's cache
 
 
-class Fates(NamedTuple):
+class TickFaults(NamedTuple):
     """One tick, for N agents and the E links numbered as in `Team`."""
 
     down: Bools  # (N,)
@@ -85,7 +85,7 @@ class _Spells:
         return bad
 
 
-class Schedule:
+class FaultSchedule:
     """What `faults` does to one team with one seed.
 
     Raises `ValueError`, naming the key, if the faults name an agent or link that is not there.
@@ -124,10 +124,10 @@ class Schedule:
         self._all_well = np.zeros((1, n), np.bool_), np.ones((1, links), np.bool_)
         # A good number of ticks to ask for at once.
         self.window_ticks = _window_ticks(1 if self._perfect else max(n, links))
-        self._window: tuple[int, Fates] | None = None
+        self._window: tuple[int, TickFaults] | None = None
 
-    def at(self, tick: int) -> Fates:
-        """The fates of one tick. Neighbouring ticks come from one bulk draw."""
+    def at(self, tick: int) -> TickFaults:
+        """The faults of one tick. Neighbouring ticks come from one bulk draw."""
         first, row = (0, 0) if self._perfect else divmod(tick, self.window_ticks)
         first *= self.window_ticks
         if self._window is None or self._window[0] != first:
@@ -135,9 +135,9 @@ class Schedule:
             down, lost = self._losses(first, end)
             delay, copy_delay = (np.where(lost, np.inf, d) for d in self._delays(first, end))
             arrived = np.minimum(delay, copy_delay) < DEADLINE_STEPS
-            self._window = (first, Fates(down, arrived, delay, copy_delay))
+            self._window = (first, TickFaults(down, arrived, delay, copy_delay))
         down, arrived, delay, copy_delay = self._window[1]
-        return Fates(down[row], arrived[row], delay[row], copy_delay[row])
+        return TickFaults(down[row], arrived[row], delay[row], copy_delay[row])
 
     def between(self, first: int, end: int) -> tuple[Bools, Bools]:
         """`down` (T, N) and `arrived` (T, E) for the ticks from `first` up to `end`.
@@ -194,7 +194,7 @@ class Schedule:
     def _draw(self, use: str, first: int, end: int) -> Floats:
         return _Draws(self._seed, use, len(self._receiver))(first, end)
 
-    def _place(self, agent: Agent, key: str) -> int:
+    def _place(self, agent: AgentRef, key: str) -> int:
         n = len(self._team.zones)
         place = self._places.get(agent, -1) if isinstance(agent, str) else agent
         if not 0 <= place < n:
@@ -232,7 +232,7 @@ def _window_ticks(width: int) -> int:
     return min(4096, max(8, _WINDOW_DRAWS // max(width, 1)))
 
 
-def _during(period: Period, first: int, end: int) -> Bools:
+def _during(period: StepRange, first: int, end: int) -> Bools:
     """(T,) which of the ticks from `first` up to `end` fall within `period`."""
     since = np.arange(first, end) - period.start
     if period.end is None:

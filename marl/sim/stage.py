@@ -14,21 +14,21 @@ from marl.runtime.agent import Agent, Turn
 from marl.runtime.checkpoint import Arrays, nested, section
 from marl.sim.faults import Faults
 from marl.sim.job import Job, Snapshot
-from marl.sim.schedule import Fates, Schedule
+from marl.sim.schedule import FaultSchedule, TickFaults
 from plant_adapters.interface import Bools, Readings
 
 T = TypeVar("T")
 
 
-class Network(Protocol):
+class Carrier(Protocol):
     """Carries the agents' messages, having set each agent's `send`."""
 
     async def open(self, agents: list[Agent]) -> None: ...
 
-    def audible(self, fates: Fates, agent: int) -> Bools | None:
+    def audible(self, faults: TickFaults, agent: int) -> Bools | None:
         """Which of an agent's links work this tick, unless the network itself sees to that."""
 
-    def settle(self, tick: int, fates: Fates) -> None:
+    def settle(self, tick: int, faults: TickFaults) -> None:
         """Return once all that can arrive during `tick` has, every agent having sent."""
 
     def close(self) -> None: ...
@@ -37,10 +37,10 @@ class Network(Protocol):
 class Stage:
     """A team's actors around one plant. Subclasses say when a step is over."""
 
-    def __init__(self, job: Job, network: Network) -> None:
+    def __init__(self, job: Job, network: Carrier) -> None:
         self.job = job
         self.network = network
-        self.schedule = Schedule(job.faults, job.team, job.seed)
+        self.schedule = FaultSchedule(job.faults, job.team, job.seed)
         self.faulty = job.faults != Faults()
         n = len(job.team.zones)
         self.agents = [Agent(index, job.team, job.learner, job.seed) for index in range(n)]
@@ -60,10 +60,10 @@ class Stage:
     def notify(self) -> None:
         """Called on the loop after `stopping` or `failure` was set."""
 
-    def with_faults(self, turn: Turn, index: int, fates: Fates) -> Turn:
+    def with_faults(self, turn: Turn, index: int, faults: TickFaults) -> Turn:
         """Agent `index`'s turn, given what befalls it and its links."""
-        audible = self.network.audible(fates, index)
-        return Turn(turn.tick, turn.readings, turn.now_s, not fates.down[index], audible)
+        audible = self.network.audible(faults, index)
+        return Turn(turn.tick, turn.readings, turn.now_s, not faults.down[index], audible)
 
     def spawn(self, actor: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Start an actor, whose failure becomes the run's."""

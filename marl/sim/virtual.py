@@ -12,7 +12,7 @@ from marl.runtime.agent import Agent
 from marl.runtime.inbox import Inbox
 from marl.sim.job import Job
 from marl.sim.lockstep import Lockstep
-from marl.sim.schedule import Fates
+from marl.sim.schedule import TickFaults
 from marl.sim.stage import StageEngine
 from plant_adapters.interface import Simulator
 
@@ -48,11 +48,11 @@ class _Wires:
             agent.send = partial(self._sent.__setitem__, agent.index)
             self._inboxes += [agent.inbox] * len(agent.block.link_peer)
 
-    def audible(self, fates: Fates, agent: int) -> None:
+    def audible(self, faults: TickFaults, agent: int) -> None:
         return None
 
-    def settle(self, tick: int, fates: Fates) -> None:
-        for delays in (fates.delay, fates.copy_delay):
+    def settle(self, tick: int, faults: TickFaults) -> None:
+        for delays in (faults.delay, faults.copy_delay):
             for sender, inbox, delay in zip(
                 self._senders, self._inboxes, delays.tolist(), strict=True
             ):

@@ -18,7 +18,7 @@ from marl.runtime.agent import Turn, row_of, spoiled
 from marl.runtime.clock import finite, sound
 from marl.runtime.transport import Hub, Links, sender_key
 from marl.sim.faults import Faults
-from marl.sim.schedule import Schedule
+from marl.sim.schedule import FaultSchedule
 from marl.site.bundle import Bundle
 from marl.site.member import Member
 from marl.site.records import log
@@ -149,7 +149,9 @@ class RemoteSeat:
         self._schedule = None
         if scenario.faults != Faults():
             with scenario.blaming("faults"):
-                self._schedule = Schedule(scenario.faults, member.bundle.team, scenario.run.seed)
+                self._schedule = FaultSchedule(
+                    scenario.faults, member.bundle.team, scenario.run.seed
+                )
         self._socket = hub.socket(zmq.DEALER, 2**20)
         hub.dial(self._socket, station.peer())
         hub.watch(self._socket, self._take)
@@ -162,9 +164,9 @@ class RemoteSeat:
         turn = Turn(self._tick, self._readings, time.time())
         if self._schedule is None:
             return turn
-        fates, index = self._schedule.at(self._tick), self._member.index
-        audible = fates.arrived[self._member.bundle.team.links(index)]
-        return turn._replace(learning=not fates.down[index], audible=audible)
+        faults, index = self._schedule.at(self._tick), self._member.index
+        audible = faults.arrived[self._member.bundle.team.links(index)]
+        return turn._replace(learning=not faults.down[index], audible=audible)
 
     async def step(self, inputs: Floats | None) -> Readings:
         tick = self._tick

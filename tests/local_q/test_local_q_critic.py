@@ -40,7 +40,7 @@ def test_carried_sums_equal_those_taken_afresh_in_the_last_frame(p, m, seed):
         weights = [*(keep * weight for weight in weights), 1.0]
     framed = np.vstack(samples) @ memory.frame[0].T
     psi, weight = products(framed), np.repeat(weights, steps)
-    np.testing.assert_allclose(memory.same[0], (psi * weight) @ psi.T, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(memory.gram[0], (psi * weight) @ psi.T, rtol=1e-6, atol=1e-6)
     whitened = framed[:, : 1 + p]
     np.testing.assert_allclose(
         (whitened.T * weight) @ whitened / weight.sum(), np.eye(1 + p), atol=1e-7

@@ -60,11 +60,11 @@ def test_the_folder_holds_the_result_and_all_that_a_report_needs(tmp_path):
     assert paid == pytest.approx(record.cost_sum.sum() / 450) == result.running_cost
     assert record.link_sender[record.link_receiver == 0].tolist() == [1, 2]
     assert record.link_arrivals / 450 == pytest.approx(0.75, abs=0.08)
-    assert [(e["step"], e["kind"]) for e in record.diary.events] == [
+    assert [(e["step"], e["kind"]) for e in record.manifest.events] == [
         (200, "plant"),
         (450, "finished"),
     ]
-    assert marl.load(record.diary.scenario).faults.loss == 0.25
+    assert marl.load(record.manifest.scenario).faults.loss == 0.25
     table = np.genfromtxt(tmp_path / "o" / "history.csv", delimiter=",", names=True)
     assert table["exact_cost"] == pytest.approx(record.history.exact_cost)
 
@@ -182,7 +182,7 @@ def test_a_run_that_diverges_fails_and_reports_no_result(tmp_path, steps):
     with pytest.raises(marl.RunError, match="diverged"):
         run(steps, {"learner.step_size": 1.0}, out="o")
     assert not (tmp_path / "o" / "result.json").exists()
-    assert marl.read_record("o").diary.status == "failed"
+    assert marl.read_record("o").manifest.status == "failed"
 
 
 def test_a_plant_without_a_model_that_runs_away_fails_too():
@@ -245,7 +245,7 @@ def test_ctrl_c_returns_what_was_learned():
     handler = signal.getsignal(signal.SIGINT)
     with pytest.warns(UserWarning, match="interrupted"):
         result = run_tanks(Tanks(at_step=interrupt), 100_000, out="o")
-    assert result.status == marl.read_record("o").diary.status == "interrupted"
+    assert result.status == marl.read_record("o").manifest.status == "interrupted"
     assert np.array_equal(result.biases, run_tanks(Tanks(), result.steps).biases)
     assert signal.getsignal(signal.SIGINT) is handler
 

@@ -47,8 +47,8 @@ class ByHand:
         arrived = np.ones(len(block.link_peer), bool)
         for tick in range(self.tick, self.tick + steps):
             if schedule:
-                fates = schedule.at(tick)
-                arrived, readings.valid[:] = fates.arrived, ~fates.down
+                faults = schedule.at(tick)
+                arrived, readings.valid[:] = faults.arrived, ~faults.down
             self.learner.act(block, state, tick, readings, self.inputs)
             self.learner.emit(block, state, tick, self.payload)
             readings.cost[:] = self.cost_of(self.inputs)

@@ -9,7 +9,7 @@ import topologies
 from marl.core.consensus import mix, mix_plainly
 from marl.learners.zodpo import AGENTS, COST, SAMPLES, SQUARE, Zodpo
 from marl.sim.faults import Faults
-from marl.sim.schedule import Schedule
+from marl.sim.schedule import FaultSchedule
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=15)
 
@@ -44,7 +44,7 @@ def passing_faults(draw, graph):
 
 def estimates(team, faults, values, rounds, seed=0):
     """Each agent's ratio, as of the last round in which it held a fair weight."""
-    block, schedule = team.block(seed), Schedule(faults, team, seed)
+    block, schedule = team.block(seed), FaultSchedule(faults, team, seed)
     mass = np.column_stack([values, np.ones(len(values))])
     sent, seen = np.zeros_like(mass), np.zeros((len(team.link_peer), 2))
     found = np.array(values, float)
@@ -74,7 +74,7 @@ def test_the_team_agrees_on_the_truth_around_links_that_are_dead_for_good(graphs
     ]
     team, costs = team_on(graph), 10.0 + np.arange(len(graph))
     run = ByHand(team, Zodpo(episode_steps=400), lambda _: costs)
-    state = run.run(1600, Schedule(Faults(loss=0.2, link=dead), team, 0)).state
+    state = run.run(1600, FaultSchedule(Faults(loss=0.2, link=dead), team, 0)).state
     agreed = state.agreed
     np.testing.assert_allclose(agreed[:, COST] / agreed[:, SAMPLES], costs.mean(), rtol=0.01)
     square = len(graph) * agreed[:, SQUARE] / agreed[:, AGENTS]
@@ -102,7 +102,7 @@ def test_one_way_loss_biases_the_plain_recursion_and_not_the_default():
     means = {}
     for consensus in ("ratio", "plain"):
         run = ByHand(team, Zodpo(episode_steps=3000, consensus=consensus), lambda _: costs)
-        agreed = run.run(3000, Schedule(faults, team, 0)).state.agreed
+        agreed = run.run(3000, FaultSchedule(faults, team, 0)).state.agreed
         means[consensus] = agreed[:, COST] / agreed[:, SAMPLES]
     np.testing.assert_allclose(means["ratio"], 2.5, atol=0.005)
     assert (means["plain"] > 2.7).all()
@@ -113,7 +113,7 @@ def test_one_way_loss_biases_the_plain_recursion_and_not_the_default():
 def test_at_total_loss_every_update_is_skipped_and_counted(graphs, episode_steps):
     team = team_on(graphs[0])
     run = ByHand(team, Zodpo(episode_steps=episode_steps), lambda _: 5.0)
-    state = run.run(6 * episode_steps, Schedule(Faults(loss=1), team, 0)).state
+    state = run.run(6 * episode_steps, FaultSchedule(Faults(loss=1), team, 0)).state
     assert (state.skipped == 5).all() and not state.updates.any()
     assert not state.policy.any() and not run.inputs.any()
 
@@ -122,14 +122,14 @@ def test_a_partition_spoils_the_episodes_that_it_touches_and_then_heals():
     team = ring()
     faults = Faults(partition=[{"groups": [[0, 1]], "start": 110, "end": 150}])
     run = ByHand(team, Zodpo(episode_steps=50), lambda _: 5.0)
-    state = run.run(300, Schedule(faults, team, 0)).state
+    state = run.run(300, FaultSchedule(faults, team, 0)).state
     # The cut episode, and the next, whose direction it was to normalise.
     assert state.skipped.tolist() == [2] * 4 and state.updates.tolist() == [3] * 4
 
 
 def test_the_others_go_on_without_a_peer_and_take_it_back():
     team, costs = ring(), np.array([100.0, 1.0, 2.0, 3.0])
-    schedule = Schedule(Faults(crash=[{"agent": 0, "end": 1200}]), team, 0)
+    schedule = FaultSchedule(Faults(crash=[{"agent": 0, "end": 1200}]), team, 0)
     run = ByHand(team, Zodpo(episode_steps=200), lambda _: costs)
     state = run.run(1200, schedule).state
     assert state.updates.tolist() == [0, 3, 3, 3]

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from teams import link_ends, ring, team_on
 
 from marl.sim.faults import Faults
-from marl.sim.schedule import Schedule
+from marl.sim.schedule import FaultSchedule
 
 TICKS = 40_000
 EVERYTHING = Faults(
@@ -28,7 +28,7 @@ EVERYTHING = Faults(
 
 
 def arrivals(ticks=TICKS, **keys):
-    return Schedule(Faults(**keys), ring(), 0).between(0, ticks)[1]
+    return FaultSchedule(Faults(**keys), ring(), 0).between(0, ticks)[1]
 
 
 def mean_run(flags):
@@ -37,9 +37,9 @@ def mean_run(flags):
 
 
 def test_the_default_network_is_perfect():
-    fates = Schedule(Faults(), ring(), 0).at(10**12)
-    assert fates.arrived.all() and not fates.down.any()
-    assert (fates.delay == 0).all() and np.isinf(fates.copy_delay).all()
+    faults = FaultSchedule(Faults(), ring(), 0).at(10**12)
+    assert faults.arrived.all() and not faults.down.any()
+    assert (faults.delay == 0).all() and np.isinf(faults.copy_delay).all()
 
 
 @pytest.mark.parametrize("loss", [0.05, 0.3, 1.0])
@@ -103,13 +103,13 @@ def test_a_partition_cuts_the_links_across_it_and_repeats():
 def test_a_down_agent_is_cut_off_both_ways():
     senders, receivers = link_ends(ring())
     faults = Faults(crash=[{"agent": "zone-2", "start": 3, "end": 6}, {"agent": 0, "start": 9}])
-    down, arrived = Schedule(faults, ring(), 0).between(0, 11)
+    down, arrived = FaultSchedule(faults, ring(), 0).between(0, 11)
     assert np.argwhere(down).tolist() == [[3, 2], [4, 2], [5, 2], [9, 0], [10, 0]]
     assert (arrived == ~(down[:, senders] | down[:, receivers])).all()
 
 
 def test_random_outages_have_their_share_and_length():
-    down, _ = Schedule(Faults(downtime=0.2, downtime_steps=8), ring(), 0).between(0, TICKS)
+    down, _ = FaultSchedule(Faults(downtime=0.2, downtime_steps=8), ring(), 0).between(0, TICKS)
     assert down.mean() == pytest.approx(0.2, rel=0.05)
     assert mean_run(down) == pytest.approx(8, rel=0.05)
 
@@ -117,25 +117,25 @@ def test_random_outages_have_their_share_and_length():
 @settings(derandomize=True, deadline=None, max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 12_000), st.integers(1, 300)), min_size=1, max_size=4))
 def test_fates_do_not_depend_on_what_was_asked_before(spans):
-    down, arrived = Schedule(EVERYTHING, ring(), 5).between(0, 12_300)
-    schedule = Schedule(EVERYTHING, ring(), 5)
+    down, arrived = FaultSchedule(EVERYTHING, ring(), 5).between(0, 12_300)
+    schedule = FaultSchedule(EVERYTHING, ring(), 5)
     for first, length in spans:
         span = slice(first, first + length)
         part = schedule.between(span.start, span.stop)
         assert (part[0] == down[span]).all() and (part[1] == arrived[span]).all()
-        fates = schedule.at(first)
-        assert (fates.down == down[first]).all() and (fates.arrived == arrived[first]).all()
-        assert (fates.arrived == (np.minimum(fates.delay, fates.copy_delay) < 1)).all()
+        faults = schedule.at(first)
+        assert (faults.down == down[first]).all() and (faults.arrived == arrived[first]).all()
+        assert (faults.arrived == (np.minimum(faults.delay, faults.copy_delay) < 1)).all()
 
 
 def test_seeds_differ():
-    first, second = (Schedule(Faults(loss=0.5), ring(), s).between(0, 500)[1] for s in (0, 1))
+    first, second = (FaultSchedule(Faults(loss=0.5), ring(), s).between(0, 500)[1] for s in (0, 1))
     assert 0.45 < (first == second).mean() < 0.55
 
 
 def test_one_agent_alone_has_no_links_to_fail():
     faults = Faults(loss=0.5, burst_loss=0.5, jitter_steps=1, duplicate=0.5, downtime=0.5)
-    assert Schedule(faults, team_on(nx.empty_graph(1)), 0).at(9000).arrived.shape == (0,)
+    assert FaultSchedule(faults, team_on(nx.empty_graph(1)), 0).at(9000).arrived.shape == (0,)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_one_agent_alone_has_no_links_to_fail():
 )
 def test_faults_that_do_not_fit_the_team_are_refused(keys, message):
     with pytest.raises(ValueError, match=message):
-        Schedule(Faults(**keys), ring(), 0)
+        FaultSchedule(Faults(**keys), ring(), 0)
 
 
 @pytest.mark.parametrize(

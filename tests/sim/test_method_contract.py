@@ -11,7 +11,7 @@ from marl.learners import METHODS
 from marl.runtime.agent import row_of
 from marl.runtime.checkpoint import arrays_in
 from marl.sim.faults import Faults
-from marl.sim.schedule import Schedule
+from marl.sim.schedule import FaultSchedule
 from marl.wiring import build_job
 from plant_adapters.interface import Readings
 
@@ -33,7 +33,7 @@ class Rig:
         self.agents = range(len(self.team.zones)) if apart else [None]
         self.blocks = [self.team.block(3, agent) for agent in self.agents]
         self.states = [self.learner.init(block) for block in self.blocks]
-        self.schedule = Schedule(Faults(loss=loss), self.team, 3)
+        self.schedule = FaultSchedule(Faults(loss=loss), self.team, 3)
         self.readings = self.plant.start(3)
         self.trace = []  # of inputs and payloads
 

@@ -45,8 +45,8 @@ class Critic(NamedTuple):
 
 def new_critic(memory: Memory, settle_steps: int, wary: Bools) -> Critic:
     """A critic that has seen nothing."""
-    n = len(memory.paid)
-    q, variance, stage = (np.zeros_like(memory.paid) for _ in range(3))
+    n = len(memory.cost_moment)
+    q, variance, stage = (np.zeros_like(memory.cost_moment) for _ in range(3))
     fits = np.zeros(n, np.int64)
     return Critic(
         settle_steps, wary, q, variance, stage, np.zeros(n), np.zeros(n), np.ones(n), fits
@@ -57,23 +57,23 @@ def new_critic(memory: Memory, settle_steps: int, wary: Bools) -> Critic:
 def refit(critic: Critic, memory: Memory, a: int, now: Floats, later: Floats, keep: float) -> None:
     """Solve for agent a's Q, given what `absorb` returned."""
     size, steps, costs = now.shape[0], now.shape[1], memory.costs[a]
-    same, paid = corner(memory.same[a], size, size), corner(memory.paid[a:], 1, size)
-    inverse = inverted(same, np.zeros((1, size)))
-    left = _left_over(costs, product(paid, inverse), now)
+    gram, cost_moment = corner(memory.gram[a], size, size), corner(memory.cost_moment[a:], 1, size)
+    inverse = inverted(gram, np.zeros((1, size)))
+    left = _left_over(costs, product(cost_moment, inverse), now)
     if critic.wary[a]:
         _test_state(critic, a, costs, left)
-    damping = _damping(memory, a, size, same[0, 0] * (1 / critic.trust[a] - 1))
-    stage = product(paid, inverted(same, damping))
+    damping = _damping(memory, a, size, gram[0, 0] * (1 / critic.trust[a] - 1))
+    stage = product(cost_moment, inverted(gram, damping))
     mean, firmness = _prior(critic, memory, a, stage[0], math.sqrt(_lagged(left, 0)))
 
-    bellman = corner(same, size, size)  # Σ (ψ − ψ') ψᵀ
+    bellman = corner(gram, size, size)  # Σ (ψ − ψ') ψᵀ
     for f in range(term(0, 1 + memory.n_signals[a]), size):
         for g in range(size):
-            bellman[f, g] -= memory.onward[a, g, f]
+            bellman[f, g] -= memory.cross[a, g, f]
         for t in range(steps):
             now[f, t] -= later[f, t]
     projected = product(bellman, inverse)
-    normal, target = product(projected, bellman), product(paid, projected)
+    normal, target = product(projected, bellman), product(cost_moment, projected)
     rate = 1.0 if keep == 0 else max(0.6 * (1 - keep), _NOISE_RATE)
     if keep == 0:
         critic.noise[a] = _spread(costs, steps)
@@ -85,7 +85,7 @@ def refit(critic: Critic, memory: Memory, a: int, now: Floats, later: Floats, ke
         covariance = inverted(normal, diagonal)
         q = product(pulled, covariance)
         left = _left_over(costs, q, now)
-        noise = _lagged(left, 0) / (1 - size / same[0, 0])
+        noise = _lagged(left, 0) / (1 - size / gram[0, 0])
         critic.noise[a] += rate * (noise - critic.noise[a])
         for f in range(size):
             critic.q[a, f], critic.stage[a, f] = q[0, f], stage[0, f]

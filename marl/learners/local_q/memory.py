@@ -46,9 +46,9 @@ class Memory(NamedTuple):
     lessons: Ints  # (n,) since the plant last changed
     unrest: Floats  # (n,) recent lessons that ended far from the earlier ones
     age: Floats  # (n,) lessons since the policy was last far from here
-    same: Floats  # (n, F, F) Σ ψ ψᵀ
-    onward: Floats  # (n, F, F) Σ ψ ψ'ᵀ, with ψ' one step later and on the policy
-    paid: Floats  # (n, F) Σ ψ c
+    gram: Floats  # (n, F, F) Σ ψ ψᵀ
+    cross: Floats  # (n, F, F) Σ ψ ψ'ᵀ, with ψ' one step later and on the policy
+    cost_moment: Floats  # (n, F) Σ ψ c
 
 
 def _terms_and_steps(sizes: Ints, settle_steps: int) -> tuple[Ints, Ints]:
@@ -83,9 +83,9 @@ def new_memory(p: Ints, m: Ints, n_signals: Ints, centred: Bools, settle_steps: 
         lessons=np.zeros(n, np.int64),
         unrest=np.zeros(n),
         age=np.zeros(n),
-        same=np.zeros((n, terms.max(), terms.max())),
-        onward=np.zeros((n, terms.max(), terms.max())),
-        paid=np.zeros((n, terms.max())),
+        gram=np.zeros((n, terms.max(), terms.max())),
+        cross=np.zeros((n, terms.max(), terms.max())),
+        cost_moment=np.zeros((n, terms.max())),
     )
 
 
@@ -98,7 +98,7 @@ def term(i: int, j: int) -> int:
 @kernel
 def usual_cost(memory: Memory, a: int) -> float:
     """The mean of the costs that agent a remembers."""
-    return float(memory.paid[a, 0] / (memory.same[a, 0, 0] + TINY))
+    return float(memory.cost_moment[a, 0] / (memory.gram[a, 0, 0] + TINY))
 
 
 @kernel
@@ -167,23 +167,23 @@ def absorb(
     lift = _lifted(frame, undo)
     now = _products(frame, memory.samples[a], steps, d, size)
     later = _products(frame, memory.outcomes[a], steps, 1 + p, size)
-    _carry(memory.same[a], lift, keep, product(now, now))
-    _carry(memory.onward[a], lift, keep, product(now, later))
-    old = product(corner(memory.paid[a:], 1, size), lift)
+    _carry(memory.gram[a], lift, keep, product(now, now))
+    _carry(memory.cross[a], lift, keep, product(now, later))
+    old = product(corner(memory.cost_moment[a:], 1, size), lift)
     new = product(corner(memory.costs[a:], 1, steps), now)
     for f in range(size):
-        memory.paid[a, f] = keep * old[0, f] + new[0, f]
+        memory.cost_moment[a, f] = keep * old[0, f] + new[0, f]
     return now, later, keep
 
 
 @kernel
 def _fade(memory: Memory, a: int, lift: Floats, trust: float) -> float:
     """Age the memory by a lesson, less so if its inputs lie far from the policy's of today."""
-    p, m, same = memory.n_observations[a], memory.n_inputs[a], memory.same[a]
+    p, m, gram = memory.n_observations[a], memory.n_inputs[a], memory.gram[a]
     distance = 0.0
     for e in range(1 + p, 1 + p + m):
         for f in range(len(lift)):
-            distance += lift[term(e, e), f] * same[0, f] / (m * same[0, 0] + TINY)
+            distance += lift[term(e, e), f] * gram[0, f] / (m * gram[0, 0] + TINY)
     near = min(1.0, by_trust(trust, _FAR, _BLIND_FAR) / (abs(distance) + TINY)) ** 2
     # An emptied memory lets a settled gain stray. A bias needs the forgetting, though: it would
     # oscillate on a slope that lags far behind it.
@@ -201,7 +201,7 @@ def _fade(memory: Memory, a: int, lift: Floats, trust: float) -> float:
 def _whiten(memory: Memory, a: int, keep: float) -> None:
     """Gram–Schmidt on the frame's rows for φ, over the faded sums and the new lesson."""
     count, frame, moves = 1 + memory.n_observations[a], memory.frame[a], memory.moves[a]
-    steps, fresh = memory.lesson_steps[a], memory.same[a, 0, 0] == 0
+    steps, fresh = memory.lesson_steps[a], memory.gram[a, 0, 0] == 0
     if fresh and memory.centred[a]:
         for k in range(1, count):
             frame[k, 0] = -memory.samples[a, 0, k]  # or a large mean would swamp the variance
@@ -209,7 +209,7 @@ def _whiten(memory: Memory, a: int, keep: float) -> None:
     moments = np.zeros((count, count))
     for j in range(count):
         for i in range(j + 1):
-            total = keep * memory.same[a, 0, term(i, j)]
+            total = keep * memory.gram[a, 0, term(i, j)]
             for t in range(steps):
                 total += psi[term(i, j), t]
             moments[i, j] = moments[j, i] = total

@@ -208,7 +208,7 @@ def _gain_step(
     length, feedback = 0.0, 0.0
     for k in range(1, len(step)):
         # Where φ is not centred, the gains have to do the work of a bias as well.
-        step[k] += step[0] * memory.same[a, 0, term(0, k)] / memory.same[a, 0, 0]
+        step[k] += step[0] * memory.gram[a, 0, term(0, k)] / memory.gram[a, 0, 0]
         if k >= first:
             now = _coefficient(steering.policy[a, i], undo, k)
             moved = now - _coefficient(steering.initial[a, i], undo, k)

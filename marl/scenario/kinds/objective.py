@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field, WithJsonSchema
 
+from marl.scenario.code import users_object
 from marl.scenario.fields import Matrix, Name, Numbers
 from marl.scenario.kinds import Context, PlantKind
-from marl.scenario.kinds.python import users_object
 from plant_adapters.interface import Floats, PlantError, ZoneSpec
 
 if TYPE_CHECKING:

@@ -1,29 +1,17 @@
 """`kind = "python"`: a user's own plant, from a module beside the scenario or as an object."""
 
 import inspect
-from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
+from marl.scenario.code import users_object
 from marl.scenario.kinds import Context, PlantKind
-from marl.scenario.loader import importable
 from plant_adapters.interface import LivePlant, Simulator
 from plant_adapters.interop.checked import CheckedSimulator
 from plant_adapters.interop.from_pettingzoo import EnvironmentPlant
 
 _SIMULATOR_PARTS = ("zones", "edges", "dt_s", "start", "step", "close")
-
-
-def users_object(key: str, value: Any, folder: Path) -> Any:
-    """What a "file.py:name" or "module:name" refers to. Anything but text stands for itself."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return resolve_name(importable(value, folder))
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise ValueError(f"{key}: cannot load {value!r}: {error}") from error
 
 
 class Python(PlantKind):

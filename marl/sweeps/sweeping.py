@@ -21,9 +21,9 @@ from marl.experiments import sweep_result as stored
 from marl.experiments.progress import progress_bar
 from marl.experiments.runner import DEFAULT_SCENARIO, option_keys
 from marl.experiments.sweep_result import Cell, Outcomes, Plan, Sweep
-from marl.experiments.sweep_workers import Task, outcomes
 from marl.files import write_file
 from marl.scenario import Scenario, Source, load
+from marl.sweeps.workers import Task, outcomes
 from plant_adapters.interface import LivePlant
 
 MAX_CELLS = 10_000
