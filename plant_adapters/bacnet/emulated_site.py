@@ -68,5 +68,5 @@ class EmulatedSite:
 
     async def _read(self) -> Readings:
         rows = await asyncio.gather(*(zone.read() for zone in self._handles))
-        observation, cost, applied, valid = map(np.concatenate, zip(*rows, strict=True))
-        return Readings(observation, cost, applied, valid)
+        joined = Readings._make(map(np.concatenate, zip(*rows, strict=True)))
+        return joined._replace(local_time_s=rows[0].local_time_s)

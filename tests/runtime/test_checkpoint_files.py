@@ -62,9 +62,9 @@ def test_with_every_copy_damaged_it_says_so(path):
 
 def test_a_newer_format_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "VERSION", 2)
+        patch.setattr(checkpoint, "VERSION", 99)
         checkpoint.write(path, {}, {})
-    with pytest.raises(InputError, match="format 2 is newer"):
+    with pytest.raises(InputError, match="format 99 is newer"):
         checkpoint.read(path)
 
 
