@@ -27,7 +27,7 @@ from marl.core.team import Team
 from marl.runtime.actor import act
 from marl.runtime.agent import Agent, Turn
 from marl.runtime.inbox import Inbox
-from marl.runtime.transport import Hub, Keys, Links, Peer
+from marl.runtime.transport import Hub, Keys, NeighbourSockets, Peer
 from marl.sim.actors import ActorsEngine
 from marl.sim.faults import Faults
 from marl.sim.job import Job
@@ -139,7 +139,7 @@ async def zmq_asyncio_ring(n, rounds):
     return rounds / elapsed
 
 
-class FreeSeat:
+class FreeDriver:
     """A step is over once the neighbour's message is in, as at a simulated plant on a site."""
 
     def __init__(self, agent, links, rounds):
@@ -167,7 +167,7 @@ async def one_of_two(index, pipe, rounds):
     other = pipe.recv()
     agent = Agent(index, ring(2), AVERAGING, 0, Inbox([1 - index], WIDTH, keys=[other]))
     hub = Hub(keys)
-    links = Links(hub, "tcp://127.0.0.1:*", [other], agent.inbox, agent.inbox.receive)
+    links = NeighbourSockets(hub, "tcp://127.0.0.1:*", [other], agent.inbox, agent.inbox.receive)
     pipe.send(links.endpoint)
     links.dial([Peer(pipe.recv(), other)])
     agent.send = links.send
@@ -177,11 +177,11 @@ async def one_of_two(index, pipe, rounds):
         if agent.inbox.dropped:
             pipe.send(None)
     agent.inbox.heard[0] = max(agent.inbox.heard[0], -1)
-    seat = FreeSeat(agent, links, rounds)
+    driver = FreeDriver(agent, links, rounds)
     try:
-        await act(agent, seat)
+        await act(agent, driver)
     except EOFError:
-        elapsed = time.perf_counter() - seat.start
+        elapsed = time.perf_counter() - driver.start
     await asyncio.sleep(0.1)
     hub.close()
     assert agent.link_arrivals[0] == WARM_UP + rounds

@@ -66,12 +66,8 @@ def build_learner(scenario: Scenario, team: Team) -> Learner[Any]:
 
 
 def build_engine(scenario: Scenario, job: Job) -> Engine:
-    """The scenario's engine, ready for its first step."""
+    """The scenario's engine for a simulated plant, ready for its first step."""
     with scenario.blaming():
-        if isinstance(job.plant, LivePlant) and scenario.run.engine != "actors":
-            raise ValueError(
-                f"the {scenario.run.engine} engine only simulates; a live plant needs actors"
-            )
         engine: Engine = resolve_name(ENGINES[scenario.run.engine])(job)
     return engine
 

@@ -103,7 +103,7 @@ def freeze(bundle: OperatorBundle, timeout: Timeout = _TIMEOUT_S) -> None:
 
 def _order(bundle: Path, mode: str, timeout_s: float) -> None:
     from marl.site.operation import give_order
-    from marl.site.report import Mode
+    from marl.site.status import Mode
 
     confirmed, silent = give_order(bundle, Mode[mode.upper()], timeout_s)
     if not confirmed:

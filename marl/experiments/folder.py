@@ -12,6 +12,7 @@ from marl.errors import InputError
 from marl.experiments.record import CURVE_FILE, HISTORY_FILE, RECORD_FILE
 from marl.runtime import checkpoint
 from marl.scenario.start import RESULT_FILE
+from marl.site.store import AGENT_EVENTS, remove_agents
 
 RUNS = Path("runs")
 CHECKPOINT_FILE = "checkpoint"
@@ -55,7 +56,7 @@ def claimed(out: Path | None, name: str, *, reuse: bool) -> Iterator[Path]:
             raise InputError(
                 f"{out or RUNS}: cannot make the run's folder: {error.strerror}; give another --out"
             ) from error
-        if not reuse and any((out / file).exists() for file in _OWN_FILES):
+        if not reuse and any(any(out.glob(file)) for file in (*_OWN_FILES, AGENT_EVENTS)):
             raise InputError(
                 f"{out}: holds an earlier run; go on with --resume, replace it with --overwrite,"
                 " or give another --out"
@@ -73,8 +74,10 @@ def saved_state(folder: Path) -> checkpoint.Checkpoint | None:
     return saved
 
 
-def clear(folder: Path) -> None:
-    """Remove an earlier run's files, and nothing else."""
+def clear(folder: Path, *, agents: bool) -> None:
+    """Remove an earlier run's files, with or without its `agents`' folders, and nothing else."""
+    if agents:
+        remove_agents(folder)
     for file in _OWN_FILES:
         (folder / file).unlink(missing_ok=True)
 

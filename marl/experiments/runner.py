@@ -23,7 +23,7 @@ from marl.experiments.scoring import Scorer
 from marl.experiments.session import Session
 from marl.runtime.interrupts import Interrupts
 from marl.scenario import Scenario, Source, load
-from marl.sim.job import Job
+from marl.sim.job import Engine, Job
 from plant_adapters.interface import LivePlant, PlantError
 
 DEFAULT_SCENARIO = "four-zone"
@@ -171,6 +171,15 @@ def _differences(then: Any, now: Any, key: str = "") -> Iterator[tuple[str, Any,
         yield key, then, now
 
 
+def _engine(scenario: Scenario, job: Job, request: Request) -> Engine:
+    if not isinstance(job.plant, LivePlant):
+        return wiring.build_engine(scenario, job)
+    from marl.site.engine import HostEngine
+
+    assert request.out
+    return HostEngine(scenario, job, request.out, resume=request.resume)
+
+
 def _learn(
     scenario: Scenario, job: Job, manifest: RunManifest, request: Request
 ) -> tuple[Result, int | None]:
@@ -179,7 +188,7 @@ def _learn(
     scorer = Scorer(scenario.plant, job, request.optimum)
     with (
         Interrupts(patient=isinstance(job.plant, LivePlant)) as interrupts,
-        closing(wiring.build_engine(scenario, job)) as engine,
+        closing(_engine(scenario, job, request)) as engine,
     ):
         interrupts.on_signal = engine.stop
         session = Session(job, engine, scorer, manifest, out)

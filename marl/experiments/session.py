@@ -17,6 +17,7 @@ from marl.experiments.scoring import Scorer
 from marl.runtime import checkpoint
 from marl.runtime.interrupts import Interrupts
 from marl.sim.job import Engine, Job, Snapshot
+from plant_adapters.interface import LivePlant
 from plant_adapters.linear.plant import LinearPlant
 
 _SAVE_EVERY_S = 5.0
@@ -159,7 +160,7 @@ class Session:
         if self.out is not None:
             # Only now, once the plant has been seen to work, does an earlier run give way.
             if not self._owns_folder:
-                folder.clear(self.out)
+                folder.clear(self.out, agents=not isinstance(self.job.plant, LivePlant))
                 self._owns_folder = True
             write_record(self.out, self._record())
             arrays = checkpoint.nested("engine", self._engine.save())

@@ -36,9 +36,9 @@ def make_report(
             return sweep_page(subject)
         if not isinstance(subject, Result):
             return _folder_page(folder_of(subject), options)
-        return (
-            result_page(subject, options) if subject.out is None else run_page(subject.out, options)
-        )
+        if subject.out is None:
+            return result_page(subject, options)
+        return _folder_page(subject.out, options)
 
 
 def folder_of(path: str | os.PathLike[str] | None) -> Path:
@@ -59,7 +59,8 @@ def folder_of(path: str | os.PathLike[str] | None) -> Path:
 
 def _folder_page(folder: Path, options: Options) -> Report:
     if (folder / RECORD_FILE).exists():
-        return run_page(folder, options)
+        is_live = any(folder.glob("agent-*/status.json"))
+        return (site_page if is_live else run_page)(folder, options)
     if (folder / PLAN_FILE).exists():
         return sweep_page(read_sweep(folder))
     if status_files(folder):

@@ -53,8 +53,8 @@ def run_page(folder: Path, options: Options) -> Report:
     )
     run, method = manifest.scenario["run"], manifest.scenario["learner"]["method"]
     facts = _facts(len(manifest.agents), method, run["engine"], run["seed"], manifest.status)
-    notes = [*_status(manifest, steps), *_result_notes(result, folder), *twin.notes]
-    return team_page(story, manifest.name, facts, notes, _settings(manifest.scenario))
+    notes = [*status_notes(manifest, steps), *_result_notes(result, folder), *twin.notes]
+    return team_page(story, manifest.name, facts, notes, settings_section(manifest.scenario))
 
 
 def result_page(result: Result, options: Options) -> Report:
@@ -118,7 +118,7 @@ def _event(event: Mapping[str, Any], dt_s: float | None) -> Event:
     return Event(f"step {event['step']:,}{time}", event["kind"], event["text"])
 
 
-def _status(manifest: RunManifest, steps: int) -> list[str]:
+def status_notes(manifest: RunManifest, steps: int) -> list[str]:
     done = f"{steps:,} of its {manifest.planned_steps:,} steps"
     if manifest.status == "failed":
         causes = [event["text"] for event in manifest.events if event["kind"] == "failed"]
@@ -140,7 +140,7 @@ def _result_notes(result: Mapping[str, Any], folder: Path) -> list[str]:
     return others
 
 
-def _settings(scenario: Mapping[str, Any]) -> Section:
+def settings_section(scenario: Mapping[str, Any]) -> Section:
     rows = []
     for table, keys in scenario.items():
         if isinstance(keys, list):

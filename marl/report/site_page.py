@@ -1,4 +1,4 @@
-"""The page of a site, from its agents' state folders and any bundle that lies beside them."""
+"""The page of a site or a live run, from its agents' state folders and any bundle beside them."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -9,10 +9,12 @@ import numpy as np
 
 from marl.core.policy import AgentPolicy
 from marl.experiments.history import History
+from marl.experiments.record import RECORD_FILE, read_manifest
 from marl.experiments.result import gap_of
 from marl.experiments.scoring import Scorer
 from marl.report.page import Report
-from marl.report.site_state import Member, read_events, read_members, read_snapshots
+from marl.report.run_page import settings_section, status_notes
+from marl.report.site_state import StoredAgent, read_agents, read_events, read_snapshots
 from marl.report.story import Event, LinkLosses, Story, ratio
 from marl.report.team_page import team_page
 from marl.report.twin import Options, Twin
@@ -25,15 +27,17 @@ _MOST_TROUBLES = 8
 
 
 def site_page(root: Path, options: Options) -> Report:
-    members = read_members(root)
-    twin = _twin(members, options)
-    by_name = {member.status.name: member for member in members}
-    peers = (link.peer for member in members for link in member.status.links)
+    agents = read_agents(root)
+    run = read_manifest(root) if (root / RECORD_FILE).exists() else None  # of `marl run`
+    steps = max(stored.status.tick for stored in agents) + 1
+    twin = Twin(*((run.scenario, Path(run.folder)) if run else _bundled(agents)), steps, options)
+    by_name = {stored.status.name: stored for stored in agents}
+    peers = (link.peer for stored in agents for link in stored.status.links)
     missing = [name for name in dict.fromkeys([*twin.zones, *peers]) if name not in by_name]
     is_whole = by_name.keys() == twin.zones.keys()
-    members = [by_name[name] for name in twin.zones] if is_whole else members
-    statuses = [member.status for member in members]
-    snapshots, stride = read_snapshots(members)
+    agents = [by_name[name] for name in twin.zones] if is_whole else agents
+    statuses = [stored.status for stored in agents]
+    snapshots, stride = read_snapshots(agents)
     history, costs = _scored(snapshots, twin.scorer() if is_whole else None)
     policies = [AgentPolicy.from_plain(status.model_dump()) for status in statuses]
     dt_s = statuses[0].dt_s
@@ -43,7 +47,7 @@ def site_page(root: Path, options: Options) -> Report:
         history,
         dict(enumerate(policies)),
         costs,
-        links=_links(members),
+        links=_links(agents),
         zone_cost=ratio([s.cost_sum for s in statuses], [s.valid_steps for s in statuses]),
         zone_columns={
             "in_learning": [float(ratio(s.valid_steps, s.steps)) for s in statuses],
@@ -53,28 +57,30 @@ def site_page(root: Path, options: Options) -> Report:
         },
         events=[
             Event(_when(entry.time_s), entry.level, f"{entry.agent}: {entry.message}")
-            for entry in read_events(members)
+            for entry in read_events(agents)
         ],
         targets=twin.targets(),
         replay=None if missing else twin.replay(policies, dt_s),
     )
     hosts = counted(len({status.host for status in statuses}), "host")
     latest = _when(max(status.time_s for status in statuses))
-    facts = [f"a site of {counted(len(members), 'agent')} on {hosts}", f"as of {latest}"]
-    notes = [*_notes(members, missing, stride), *twin.notes]
+    facts = [f"a site of {counted(len(agents), 'agent')} on {hosts}", f"as of {latest}"]
+    notes = [*_notes(agents, missing, stride), *twin.notes]
     if 1.1 * story.steps < max(status.steps for status in statuses):
         notes.append("The oldest history is gone, so times and costs count from what is left.")
-    return team_page(story, root.resolve().name, facts, notes)
+    if run is None:
+        return team_page(story, root.resolve().name, facts, notes)
+    notes = [*status_notes(run, steps), *notes]
+    return team_page(story, run.name, facts, notes, settings_section(run.scenario))
 
 
-def _twin(members: Sequence[Member], options: Options) -> Twin:
-    """From the bundle in which an agent keeps its state by default."""
-    steps = max(member.status.tick for member in members) + 1
-    for member in members:
-        bundle = member.folder.resolve().parent.parent
+def _bundled(agents: Sequence[StoredAgent]) -> tuple[dict[str, Any], Path]:
+    """The scenario and folder of the bundle in which an agent keeps its state by default."""
+    for stored in agents:
+        bundle = stored.folder.resolve().parent.parent
         if (bundle / SCENARIO_FILE).is_file():
-            return Twin(read_toml(bundle / SCENARIO_FILE, VERSION), bundle, steps, options)
-    return Twin({}, Path.cwd(), steps, options)
+            return read_toml(bundle / SCENARIO_FILE, VERSION), bundle
+    return {}, Path.cwd()
 
 
 def _scored(snapshots: Sequence[Snapshot], scorer: Scorer | None) -> tuple[History, dict[str, Any]]:
@@ -90,11 +96,11 @@ def _scored(snapshots: Sequence[Snapshot], scorer: Scorer | None) -> tuple[Histo
     return history, costs | {"gap": gap_of(before, after, optimum)}
 
 
-def _links(members: Sequence[Member]) -> LinkLosses | None:
-    places = {member.status.name: place for place, member in enumerate(members)}
+def _links(agents: Sequence[StoredAgent]) -> LinkLosses | None:
+    places = {stored.status.name: place for place, stored in enumerate(agents)}
     rows = [
         (places[link.peer], receiver, 1 - ratio(link.arrivals, status.steps), link.state)
-        for receiver, (_, status) in enumerate(members)
+        for receiver, (_, status) in enumerate(agents)
         for link in status.links
         if link.peer in places
     ]
@@ -104,8 +110,8 @@ def _links(members: Sequence[Member]) -> LinkLosses | None:
     return LinkLosses(np.array(sender), np.array(receiver), np.array(loss), state)
 
 
-def _notes(members: Sequence[Member], missing: Sequence[str], stride: int) -> list[str]:
-    notes = [f"{status.name}: {trouble}" for _, status in members for trouble in status.trouble]
+def _notes(agents: Sequence[StoredAgent], missing: Sequence[str], stride: int) -> list[str]:
+    notes = [f"{status.name}: {trouble}" for _, status in agents for trouble in status.trouble]
     if len(notes) > _MOST_TROUBLES:
         notes[_MOST_TROUBLES:] = [f"{len(notes) - _MOST_TROUBLES:,} more: see marl status."]
     if missing:

@@ -15,7 +15,7 @@ from marl.errors import InputError
 from marl.experiments.history import POINTS
 from marl.files import check_version
 from marl.sim.job import Snapshot
-from marl.site.report import VERSION, Report
+from marl.site.status import VERSION, AgentStatus
 from plant_adapters.interface import Floats, Readings
 
 _STATUS_FILE = "status.json"
@@ -27,9 +27,9 @@ _MOST_EVENTS = 100_000
 Line = TypeVar("Line", bound=BaseModel)
 
 
-class Member(NamedTuple):
+class StoredAgent(NamedTuple):
     folder: Path
-    status: Report
+    status: AgentStatus
 
 
 class Entry(BaseModel):
@@ -62,33 +62,33 @@ def status_files(root: Path) -> list[Path]:
     return [path for pattern in (_STATUS_FILE, *patterns) for path in sorted(root.glob(pattern))]
 
 
-def read_members(root: Path) -> list[Member]:
+def read_agents(root: Path) -> list[StoredAgent]:
     """Every agent, in the order of names. Of two folders for one agent, the newer counts."""
-    members = sorted(map(_member, status_files(root)), key=lambda member: member.status.time_s)
-    latest = {member.status.name: member for member in members}
+    agents = sorted(map(_stored, status_files(root)), key=lambda stored: stored.status.time_s)
+    latest = {stored.status.name: stored for stored in agents}
     return [latest[name] for name in sorted(latest, key=_naturally)]
 
 
-def read_events(members: Sequence[Member]) -> list[Entry]:
+def read_events(agents: Sequence[StoredAgent]) -> list[Entry]:
     """The latest of each agent, in the order of time."""
-    share = _MOST_EVENTS // len(members) + 1
-    logs = (deque(_lines(_log_files(member, "events")), share) for member in members)
+    share = _MOST_EVENTS // len(agents) + 1
+    logs = (deque(_lines(_log_files(stored, "events")), share) for stored in agents)
     entries = [entry for lines in logs for entry in _parsed(lines, Entry)]
     return sorted(entries, key=lambda entry: entry.time_s)
 
 
-def read_snapshots(members: Sequence[Member]) -> tuple[list[Snapshot], int]:
+def read_snapshots(agents: Sequence[StoredAgent]) -> tuple[list[Snapshot], int]:
     """The site at evenly spaced steps from its oldest line, and one in how many lines was read."""
-    logs = [_log_files(member, "history") for member in members]
+    logs = [_log_files(stored, "history") for stored in agents]
     size = sum(path.stat().st_size for files in logs for path in files if path.exists())
     stride = (size // _PARSED_BYTES + 1) | 1  # odd, so as not to keep in step with paired probes
-    m = max(len(member.status.inputs) for member in members)
-    p = max(len(member.status.observations) for member in members)
+    m = max(len(stored.status.inputs) for stored in agents)
+    p = max(len(stored.status.observations) for stored in agents)
     tables = [
-        _table(member.status, _parsed(_lines(files, stride), _Step), m, p)
-        for member, files in zip(members, logs, strict=True)
+        _table(stored.status, _parsed(_lines(files, stride), _Step), m, p)
+        for stored, files in zip(agents, logs, strict=True)
     ]
-    begun = [table for table, member in zip(tables, members, strict=True) if member.status.steps]
+    begun = [table for table, stored in zip(tables, agents, strict=True) if stored.status.steps]
     first = min((table[0, 0] for table in begun), default=0)
     steps = max((table[-1, 0] + 1 - first for table in begun), default=0)
     # Each point needs lines of every agent, or it would be the cost of some zones only.
@@ -98,11 +98,11 @@ def read_snapshots(members: Sequence[Member]) -> tuple[list[Snapshot], int]:
     return [_snapshot(int(end), rows, m, p) for end, rows in zip(ends, seen, strict=True)], stride
 
 
-def _member(path: Path) -> Member:
+def _stored(path: Path) -> StoredAgent:
     try:
         content = path.read_bytes()
         check_version(path, _Versioned.model_validate_json(content).version, VERSION)
-        return Member(path.parent, Report.model_validate_json(content))
+        return StoredAgent(path.parent, AgentStatus.model_validate_json(content))
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     except ValidationError as error:
@@ -116,10 +116,10 @@ def _naturally(name: str) -> list[Any]:
     return [part.zfill(20) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def _log_files(member: Member, name: str) -> list[Path]:
+def _log_files(stored: StoredAgent, name: str) -> list[Path]:
     """From the oldest, which has the highest number, to the one being written."""
-    older = sorted(member.folder.glob(f"{name}.?.jsonl"), reverse=True)
-    return [*older, member.folder / f"{name}.jsonl"]
+    older = sorted(stored.folder.glob(f"{name}.?.jsonl"), reverse=True)
+    return [*older, stored.folder / f"{name}.jsonl"]
 
 
 def _lines(files: Sequence[Path], stride: int = 1) -> Iterator[bytes]:
@@ -144,7 +144,7 @@ def _parsed(lines: Iterable[bytes], model: type[Line]) -> Iterator[Line]:
             yield model.model_validate_json(line)
 
 
-def _table(status: Report, steps: Iterator[_Step], m: int, p: int) -> Floats:
+def _table(status: AgentStatus, steps: Iterator[_Step], m: int, p: int) -> Floats:
     """A row per step, by tick: tick, cost, observation (p), applied (m), bias (m) and gain (m·p).
 
     The last row is the status, which has no cost. Steps from before a change of shape are left out.

@@ -6,8 +6,8 @@ from marl.runtime.agent import Agent, Turn
 from plant_adapters.interface import Floats, Readings
 
 
-class Seat(Protocol):
-    """An agent's place at a plant: its own zone, and whatever says when a step is over."""
+class ZoneDriver(Protocol):
+    """Reads and writes one agent's zone, and says when a step is over."""
 
     async def begin(self) -> Turn:
         """Wait for the next tick that this agent can take part in."""
@@ -16,9 +16,9 @@ class Seat(Protocol):
         """Apply `inputs`, or hand control back, and read the zone once the step is over."""
 
 
-async def act(agent: Agent, seat: Seat) -> None:
-    """Run until cancelled. An actor waits for its seat, and never for a neighbour."""
+async def act(agent: Agent, driver: ZoneDriver) -> None:
+    """Run until cancelled. An actor waits for its driver, and never for a neighbour."""
     while True:
-        turn = await seat.begin()
-        readings = await seat.step(agent.begin(turn))
+        turn = await driver.begin()
+        readings = await driver.step(agent.begin(turn))
         agent.end(turn, readings)

@@ -21,6 +21,7 @@ class Clock:
     dt_s: float
     epoch_s: float
     now_s: Callable[[], float] = time.time
+    end_tick: float = math.inf  # no step begins at this tick, or a later one
 
     def ticks(self) -> float:
         """The current tick, and how far into it we are."""
@@ -31,8 +32,8 @@ class Clock:
         return self.now_s() - time.monotonic()
 
 
-class LiveSeat:
-    """A seat at a real zone. A slow zone skips ticks, and delays nothing but itself.
+class WallClockDriver:
+    """Drives a real zone. A slow zone skips ticks, and delays nothing but itself.
 
     A step teaches nothing if its input or its reading came late, or the clock jumped meanwhile.
     Control goes back to the plant after an invalid reading, unless the zone's `guards_itself`
@@ -44,7 +45,6 @@ class LiveSeat:
     ) -> None:
         self.zone = zone
         self.clock = clock
-        self.punctual = True  # in its latest step
         self._on_jump = on_jump
         self._next: int | None = None
         self._tick = 0
@@ -53,11 +53,16 @@ class LiveSeat:
     async def look(self) -> None:
         """Read the zone. This must come before the first `begin`."""
         self.readings = sound(await self.zone.read())
+        if np.isnan(self.readings.local_time_s[0]):  # the host's time zone is the building's
+            local_time_s = np.array([time.time() + time.localtime().tm_gmtoff])
+            self.readings = self.readings._replace(local_time_s=local_time_s)
 
     async def begin(self) -> Turn:
         self._tick = math.floor(self.clock.ticks())
         if self._next is not None and self._tick == self._next - 1:
             self._tick = self._next  # a sleep can end a hair early
+        if self._tick >= self.clock.end_tick:
+            await asyncio.Event().wait()
         return Turn(self._tick, self.readings, self.clock.now_s())
 
     async def step(self, inputs: Floats | None) -> Readings:
@@ -67,10 +72,10 @@ class LiveSeat:
         await self.zone.write(self._safe(inputs))
         await asyncio.sleep(end_s - time.monotonic())
         await self.look()
-        self.punctual = max(into_tick, (time.monotonic() - end_s) / self.clock.dt_s) < LATE_TICKS
+        punctual = max(into_tick, (time.monotonic() - end_s) / self.clock.dt_s) < LATE_TICKS
         jumped = self._jumped()
         self._next = None if jumped else self._tick + 1
-        return self.readings if self.punctual and not jumped else spoiled(self.readings)
+        return self.readings if punctual and not jumped else spoiled(self.readings)
 
     def _safe(self, inputs: Floats | None) -> Floats | None:
         trusted = self.readings.valid[0] or getattr(self.zone, "guards_itself", False)

@@ -206,7 +206,7 @@ class Hub:
             self.send(self._zap, version, request, b"300", b"", b"", b"")
 
 
-class Links:
+class NeighbourSockets:
     """One agent's sockets: one on which it listens, and one that dials each of its neighbours.
 
     The receiver listens because only the listening side of CURVE learns who the other is.

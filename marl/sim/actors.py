@@ -6,21 +6,19 @@ from functools import partial
 from marl.core.team import Team
 from marl.errors import InputError, RunError
 from marl.runtime.agent import Agent
-from marl.runtime.transport import Hub, Keys, Links, Peer, reserve_descriptors
+from marl.runtime.transport import Hub, Keys, NeighbourSockets, Peer, reserve_descriptors
 from marl.sim.job import Job
-from marl.sim.live import Live
-from marl.sim.lockstep import Lockstep
+from marl.sim.lockstep import LockstepEngine
 from marl.sim.schedule import TickFaults
-from marl.sim.stage import StageEngine
-from plant_adapters.interface import Bools, Simulator
+from plant_adapters.interface import Bools
 
 MAX_AGENTS = 4096
 _STALL_S = 120.0  # sockets within one machine that stay silent for this long are broken
 _GREETING = b"\xc1"  # starts no msgpack value
 
 
-class ActorsEngine(StageEngine):
-    """Runs a simulated plant in lockstep, or a live one on the wall clock.
+class ActorsEngine(LockstepEngine):
+    """Runs a simulated plant in lockstep.
 
     The sockets are ZeroMQ's in-process ones, which nothing outside can reach. With `encrypted`
     they are a site's instead: TCP with CURVE, on loopback.
@@ -32,23 +30,19 @@ class ActorsEngine(StageEngine):
                 f"the actors engine runs up to {MAX_AGENTS} agents, not {len(job.team.zones)}: "
                 "use the batch engine"
             )
-        if isinstance(job.plant, Simulator):
-            super().__init__(Lockstep(job, job.plant, _Sockets(job.team, encrypted, True)))
-        else:
-            super().__init__(Live(job, job.plant, _Sockets(job.team, encrypted, False)))
+        super().__init__(job, _Sockets(job.team, encrypted))
 
 
 class _Sockets:
     """Every message crosses a socket, and an injected fault discards it on the far side."""
 
-    def __init__(self, team: Team, encrypted: bool, lockstep: bool) -> None:
+    def __init__(self, team: Team, encrypted: bool) -> None:
         n = len(team.zones)
         self._links = [team.links(agent) for agent in range(n)]
         self._link_count = len(team.link_peer)
         self._encrypted = encrypted
-        self._lockstep = lockstep
         self._hub: Hub | None = None
-        self._sockets: list[Links] = []
+        self._sockets: list[NeighbourSockets] = []
         self._greeted: set[tuple[int, bytes]] = set()
         self._awaited = 0  # messages that the agent being served has yet to get
         reserve_descriptors(3 * n + 2 * self._link_count if encrypted else 2 * n)
@@ -60,16 +54,17 @@ class _Sockets:
         for agent in agents:
             endpoint = "tcp://127.0.0.1:*" if keys else f"inproc://agent-{agent.index}"
             deliver = partial(self._deliver, agent)
-            links = Links(self._hub, endpoint, [key] if key else [], agent.inbox, deliver)
+            links = NeighbourSockets(
+                self._hub, endpoint, [key] if key else [], agent.inbox, deliver
+            )
             agent.send = links.send
             self._sockets.append(links)
         for agent, links in zip(agents, self._sockets, strict=True):
             for sender in agent.block.link_peer:
                 self._sockets[sender].dial([Peer(links.endpoint, key)])
         await self._greet(agents)
-        if self._lockstep:
-            for links in self._sockets:
-                links.pull_only(_STALL_S)
+        for links in self._sockets:
+            links.pull_only(_STALL_S)
 
     async def _greet(self, agents: list[Agent]) -> None:
         """A socket drops what is sent before it has connected, so try every link first."""

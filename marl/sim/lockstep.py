@@ -2,92 +2,154 @@
 
 import asyncio
 from collections.abc import Mapping
-from functools import partial
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from marl.core.totals import add_step
+from marl.core.totals import Totals, add_step
 from marl.runtime.actor import act
-from marl.runtime.agent import Turn, row_of
+from marl.runtime.agent import Agent, Turn, row_of
 from marl.runtime.checkpoint import Arrays, nested, section
-from marl.sim.job import Job
-from marl.sim.stage import Carrier, Stage
-from plant_adapters.interface import Floats, Readings, Resumable, Simulator
+from marl.runtime.loop_thread import LoopThread
+from marl.sim.faults import Faults
+from marl.sim.job import Job, Snapshot
+from marl.sim.schedule import FaultSchedule, TickFaults
+from plant_adapters.interface import Bools, Floats, Readings, Resumable, Simulator
 
 
-class Lockstep(Stage):
+class Carrier(Protocol):
+    """Carries the agents' messages, having set each agent's `send`."""
+
+    async def open(self, agents: list[Agent]) -> None: ...
+
+    def audible(self, faults: TickFaults, agent: int) -> Bools | None:
+        """Which of an agent's links work this tick, unless the network itself sees to that."""
+
+    def settle(self, tick: int, faults: TickFaults) -> None:
+        """Return once all that can arrive during `tick` has, every agent having sent."""
+
+    def close(self) -> None: ...
+
+
+class LockstepEngine:
     """No deadline is measured on a real clock here, so the machine's load changes no result."""
 
-    def __init__(self, job: Job, plant: Simulator, network: Carrier) -> None:
-        super().__init__(job, network)
-        self.plant = plant
+    def __init__(self, job: Job, network: Carrier) -> None:
+        assert isinstance(job.plant, Simulator)
+        self.job, self.plant, self.network = job, job.plant, network
+        self.agents = [
+            Agent(i, job.team, job.learner, job.seed) for i in range(len(job.team.zones))
+        ]
+        self.readings = Readings.blank(job.team.zones)
         self.inputs = np.zeros_like(self.readings.applied)
-        self.faults = self.schedule.at(0)
-        self.going = False
+        self.steps = 0
+        self.totals = Totals.zeros(len(self.agents))
+        self.schedule = FaultSchedule(job.faults, job.team, job.seed)
+        self.faulty, self.faults = job.faults != Faults(), self.schedule.at(0)
+        self.going = self._stopping = False
+        self._failure: Exception | None = None
+        self._actors: list[asyncio.Task[None]] = []
+        self._thread = LoopThread(self.stop, self._release)
+        self._thread.run(self._open())
 
-    async def open(self) -> None:
-        await super().open()
+    def run_until(self, steps: int) -> None:
+        try:
+            self._thread.run(self._step_until(steps))
+        finally:
+            self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def snapshot(self) -> Snapshot:
+        states = [agent.state for agent in self.agents]
+        arrivals = np.concatenate([agent.link_arrivals for agent in self.agents])
+        learner = self.job.learner
+        return Snapshot.of(self.steps, learner, states, self.readings, self.totals, arrivals)
+
+    def save(self) -> Arrays:
+        saved: Arrays = {name: array.copy() for name, array in self.totals._asdict().items()}
+        saved["steps"] = np.array(self.steps)
+        for agent in self.agents:
+            saved |= nested(f"agent{agent.index}", agent.save())
+        return saved | nested(
+            "plant", self.plant.save() if isinstance(self.plant, Resumable) else {}
+        )
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        """A plant that is not `Resumable` starts again, under the agents as they were."""
+        for agent in self.agents:
+            agent.restore(section(f"agent{agent.index}", saved))
+        self.steps = int(saved["steps"].item())
+        for name, array in self.totals._asdict().items():
+            array[:] = saved[name]
+        if isinstance(self.plant, Resumable):
+            self.readings.take(self.plant.restore(section("plant", saved)))
+
+    def close(self) -> None:
+        self._thread.close()
+
+    async def _open(self) -> None:
+        await self.network.open(self.agents)
         self.readings.take(self.plant.start(self.job.seed))
         self.cue = asyncio.get_running_loop().create_future()
-        for agent in self.agents:
-            self.spawn(partial(act, agent, _Seat(self, agent.index)))
+        self._actors = [asyncio.create_task(self._actor(agent)) for agent in self.agents]
         await asyncio.sleep(0)
 
-    async def run_until(self, steps: int) -> None:
+    async def _actor(self, agent: Agent) -> None:
+        try:
+            await act(agent, _LockstepDriver(self, agent.index))
+        except Exception as error:
+            self._failure = self._failure or error
+
+    async def _step_until(self, steps: int) -> None:
         await self._let_actors_run(steps)
         while self.going:
             self.network.settle(self.steps, self.faults)
-            self.readings.take(self.plant.step(self.inputs))  # of which each seat has a view
+            self.readings.take(self.plant.step(self.inputs))  # of which each driver has a view
             add_step(self.totals, self.readings)
             self.steps += 1
             await self._let_actors_run(steps)
 
     async def _let_actors_run(self, steps: int) -> None:
         """Have each actor finish its tick and, unless the run pauses here, begin the next."""
-        self.going = self.steps < steps and not self.stopping
+        self.going = self.steps < steps and not self._stopping
         if self.faulty:
             self.faults = self.schedule.at(self.steps)
         cue, self.cue = self.cue, self.cue.get_loop().create_future()
         cue.set_result(None)
         await asyncio.sleep(0)  # the loop is first come, first served: every actor runs before us
-        if self.failure:
-            raise self.failure
+        if self._failure:
+            raise self._failure
 
-    async def close(self) -> None:
-        try:
-            await super().close()
-        finally:
-            self.plant.close()
-
-    def save(self) -> Arrays:
-        plant = self.plant.save() if isinstance(self.plant, Resumable) else {}
-        return super().save() | nested("plant", plant)
-
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
-        """A plant that is not `Resumable` starts again, under the agents as they were."""
-        super().restore(saved)
-        if isinstance(self.plant, Resumable):
-            self.readings.take(self.plant.restore(section("plant", saved)))
+    async def _release(self) -> None:
+        for actor in self._actors:
+            actor.cancel()
+        await asyncio.gather(*self._actors, return_exceptions=True)
+        self.network.close()
+        self.plant.close()
 
 
-class _Seat:
-    def __init__(self, stage: Lockstep, index: int) -> None:
-        zone = stage.job.team.zones[index]
-        self._stage = stage
-        self._index = index
-        self._inputs = stage.inputs[index, : len(zone.inputs)]
-        self._readings = row_of(stage.readings, index, zone)
-        self._dt_s = stage.plant.dt_s or 1.0
+class _LockstepDriver:
+    def __init__(self, engine: LockstepEngine, index: int) -> None:
+        zone = engine.job.team.zones[index]
+        self._engine, self._index = engine, index
+        self._inputs = engine.inputs[index, : len(zone.inputs)]
+        self._readings = row_of(engine.readings, index, zone)
+        self._dt_s = engine.plant.dt_s or 1.0
 
     async def begin(self) -> Turn:
-        stage = self._stage
-        while not stage.going:
-            await stage.cue
-        turn = Turn(stage.steps, self._readings, stage.steps * self._dt_s)
-        return stage.with_faults(turn, self._index, stage.faults) if stage.faulty else turn
+        engine, index = self._engine, self._index
+        while not engine.going:
+            await engine.cue
+        turn = Turn(engine.steps, self._readings, engine.steps * self._dt_s)
+        if not engine.faulty:
+            return turn
+        audible = engine.network.audible(engine.faults, index)
+        return Turn(turn.tick, turn.readings, turn.now_s, not engine.faults.down[index], audible)
 
     async def step(self, inputs: Floats | None) -> Readings:
         self._inputs[:] = inputs
-        await self._stage.cue
+        await self._engine.cue
         return self._readings

@@ -7,27 +7,22 @@ from collections import Counter
 from functools import partial
 
 from marl.core.team import Team
-from marl.errors import InputError
 from marl.runtime.agent import Agent
 from marl.runtime.inbox import Inbox
 from marl.sim.job import Job
-from marl.sim.lockstep import Lockstep
+from marl.sim.lockstep import LockstepEngine
 from marl.sim.schedule import TickFaults
-from marl.sim.stage import StageEngine
-from plant_adapters.interface import Simulator
 
 
-class VirtualEngine(StageEngine):
+class VirtualEngine(LockstepEngine):
     """Messages really are late, reordered and repeated here, and the inboxes have to cope."""
 
     def __init__(self, job: Job) -> None:
-        if not isinstance(job.plant, Simulator):
-            raise InputError("a real plant cannot run on a simulated clock: use the actors engine")
-        super().__init__(Lockstep(job, job.plant, _Wires(job.team)))
+        super().__init__(job, _Wires(job.team))
 
     def dropped(self) -> Counter[str]:
         """How many delivered messages the inboxes refused, by reason."""
-        return sum((agent.inbox.dropped for agent in self._stage.agents), Counter())
+        return sum((agent.inbox.dropped for agent in self.agents), Counter())
 
 
 class _Wires:

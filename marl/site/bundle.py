@@ -19,17 +19,21 @@ import numpy as np
 import zmq
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from marl.core.learner import Learner
 from marl.core.team import Team
 from marl.errors import InputError
 from marl.files import check_version, parse_toml
 from marl.runtime.transport import Keys, Peer
 from marl.scenario import Scenario, load
 from marl.scenario.validation import spelled, suggestion, validated
+from marl.sim.faults import Faults
+from marl.sim.schedule import FaultSchedule
+from marl.wiring import build_learner
 from plant_adapters.interface import ZoneSpec
 
 VERSION = 1
 SITE_FILE, SECRET_FILE, SCENARIO_FILE = "site.toml", "secret.key", "scenario.toml"
-OPERATOR, PLANT = "operator", "plant"
+OPERATOR, PLANT, LOCAL = "operator", "plant", "local"
 # An agent has three ports in a row. A process serves metrics on that of its first agent.
 LINKS_PORT, STATUS_PORT, METRICS_PORT = range(3)
 PORTS_PER_AGENT = 3
@@ -44,10 +48,10 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Station(_Table):
+class Listener(_Table):
     """Where an agent or the plant listens."""
 
-    address: Address
+    address: Address  # empty in a local bundle, whose sockets stay within the process
     port: Port
     listen: Address | None = None  # the address to bind, if not `address`
     key: Key | None = None  # its host's public key, in the bundles of those who talk to it
@@ -58,12 +62,12 @@ class Station(_Table):
     def own_endpoint(self, offset: int = 0) -> str:
         """What to bind. A name may resolve to loopback on its own host, so it binds everywhere."""
         address = self.listen or self.address
-        if not _is_ip(address):
+        if address and not _is_ip(address):
             address = "127.0.0.1" if address == "localhost" else "0.0.0.0"
         return _endpoint(address, self.port + offset)
 
 
-class Post(Station):
+class AgentConfig(Listener):
     """One agent: its host, its row of the weights, and the fields of its `ZoneSpec`."""
 
     name: str
@@ -85,13 +89,25 @@ class Post(Station):
     settle_steps: int
     extras: dict[str, Any] = Field({}, exclude=True)
 
+    @staticmethod
+    def keys_of(team: Team, index: int) -> dict[str, Any]:
+        """The keys that follow from the team, as plain data."""
+        zone, links = team.zones[index], team.links(index)
+        return {
+            **{f.name: np.asarray(getattr(zone, f.name)).tolist() for f in fields(ZoneSpec)},
+            "extras": {name: array.tolist() for name, array in zone.extras.items()},
+            "self_weight": float(team.self_weight[index]),
+            "peers": team.link_peer[links].tolist(),
+            "weights": team.link_weight[links].tolist(),
+        }
+
     def zone(self) -> ZoneSpec:
         keys = {field.name: getattr(self, field.name) for field in fields(ZoneSpec)}
         extras = {name: np.array(x, np.float64) for name, x in keys.pop("extras").items()}
         return replace(ZoneSpec.of(**keys), extras=extras)
 
 
-class Site(_Table):
+class SiteConfig(_Table):
     """The content of `site.toml`."""
 
     version: int = VERSION
@@ -100,16 +116,16 @@ class Site(_Table):
     dt_s: float | None = Field(None, gt=0, allow_inf_nan=False)
     operator_key: Key
     local_keys: list[str] = []  # keys of [plant] that differ from host to host
-    plant: Station | None = None  # where a simulated plant is served; None for a real one
-    agent: list[Post] = Field(min_length=1)
+    plant: Listener | None = None  # where a simulated plant is served; None for a real one
+    agent: list[AgentConfig] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        for post in self.agent:
-            known = all(0 <= peer < len(self.agent) for peer in post.peers)
-            if not known or len(post.peers) != len(post.weights):
-                raise ValueError(f"the links of agent {post.name!r} are damaged")
-            post.zone()
+        for config in self.agent:
+            known = all(0 <= peer < len(self.agent) for peer in config.peers)
+            if not known or len(config.peers) != len(config.weights):
+                raise ValueError(f"the links of agent {config.name!r} are damaged")
+            config.zone()
         if self.plant is None and self.dt_s is None:
             raise ValueError("a real plant needs dt_s")
         return self
@@ -120,8 +136,24 @@ class Bundle:
     """A bundle that has been read and checked."""
 
     folder: Path
-    site: Site
-    keys: Keys
+    site: SiteConfig
+    keys: Keys | None  # None in a local bundle
+
+    @classmethod
+    def local(cls, scenario: Scenario, team: Team) -> Self:
+        """A site of one host that exists only in this process, as `marl run` needs."""
+        agents = [
+            AgentConfig.model_construct(
+                host=LOCAL, address="", port=i, **AgentConfig.keys_of(team, i)
+            )
+            for i in range(len(team.zones))
+        ]
+        site = SiteConfig.model_construct(
+            holder=LOCAL, epoch_s=0.0, dt_s=team.dt_s, operator_key="", agent=agents
+        )
+        bundle = cls(scenario.folder, site, None)
+        vars(bundle).update(scenario=scenario, team=team)
+        return bundle
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -138,14 +170,26 @@ class Bundle:
         return load(self.folder / SCENARIO_FILE)
 
     @cached_property
+    def learner(self) -> Learner[Any]:
+        return build_learner(self.scenario, self.team)
+
+    @cached_property
+    def faults(self) -> FaultSchedule | None:
+        """The scenario's injected faults, if it has any."""
+        if self.scenario.faults == Faults():
+            return None
+        with self.scenario.blaming("faults"):
+            return FaultSchedule(self.scenario.faults, self.team, self.scenario.run.seed)
+
+    @cached_property
     def team(self) -> Team:
-        posts = self.site.agent
+        configs = self.site.agent
         return Team(
-            zones=[post.zone() for post in posts],
-            self_weight=np.array([post.self_weight for post in posts]),
-            link_start=np.cumsum([0, *(len(post.peers) for post in posts)]),
-            link_peer=np.array([peer for post in posts for peer in post.peers], np.int64),
-            link_weight=np.array([weight for post in posts for weight in post.weights]),
+            zones=[config.zone() for config in configs],
+            self_weight=np.array([config.self_weight for config in configs]),
+            link_start=np.cumsum([0, *(len(config.peers) for config in configs)]),
+            link_peer=np.array([peer for config in configs for peer in config.peers], np.int64),
+            link_weight=np.array([weight for config in configs for weight in config.weights]),
             dt_s=self.site.dt_s,
         )
 
@@ -159,17 +203,17 @@ class Bundle:
                 raise InputError(f"{self.folder}: no agent {name!r} here; {suggestion(name, own)}")
         return sorted({own[spelled(name, own)] for name in names} or own.values())
 
-    def key_of(self, station: Station, who: str) -> str:
-        if station.key is None:
+    def key_of(self, listener: Listener, who: str) -> str:
+        if listener.key is None and self.keys:
             raise InputError(f"{self.folder / SITE_FILE}: the key of {who} is missing")
-        return station.key
+        return listener.key or ""
 
     @cached_property
     def learning_id(self) -> int:
         """Changes whenever a learner's saved state would no longer mean the same."""
-        posts = [p.model_dump(exclude={"host", *Station.model_fields}) for p in self.site.agent]
-        learner = [self.scenario.method, self.scenario.settings.model_dump(mode="json")]
-        return _digest(posts, learner, self.scenario.run.seed, self.site.epoch_s, self.site.dt_s)
+        configs = [p.model_dump(exclude={"host", *Listener.model_fields}) for p in self.site.agent]
+        learner = [self.scenario.method, self.scenario.settings.model_dump()]
+        return _digest(configs, learner, self.scenario.run.seed, self.site.epoch_s, self.site.dt_s)
 
     @cached_property
     def config_id(self) -> int:
@@ -192,10 +236,10 @@ def read_toml(path: Path, newest: int) -> dict[str, Any]:
     return content
 
 
-def read_site(path: Path) -> Site:
+def read_site(path: Path) -> SiteConfig:
     content = read_toml(path, VERSION)
     try:
-        return validated(Site, content, ())
+        return validated(SiteConfig, content, ())
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -216,7 +260,7 @@ def read_keys(path: Path) -> Keys:
 
 
 def _digest(*parts: object) -> int:
-    text = json.dumps(parts, sort_keys=True)
+    text = json.dumps(parts, sort_keys=True, default=lambda value: type(value).__name__)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
 
 
@@ -229,4 +273,6 @@ def _is_ip(address: str) -> bool:
 
 
 def _endpoint(address: str, port: int) -> str:
+    if not address:
+        return f"inproc://agent-{port}"
     return f"tcp://[{address}]:{port}" if ":" in address else f"tcp://{address}:{port}"

@@ -3,14 +3,12 @@
 import os
 import shutil
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tomli_w
 
-from marl.core.team import Team
 from marl.errors import InputError
 from marl.files import write_atomic
 from marl.runtime.transport import Keys
@@ -22,12 +20,13 @@ from marl.site.bundle import (
     SECRET_FILE,
     SITE_FILE,
     VERSION,
+    AgentConfig,
     read_keys,
     read_site,
 )
 from marl.site.hosts import Layout, lay_out
 from marl.wiring import build_job
-from plant_adapters.interface import Simulator, ZoneSpec
+from plant_adapters.interface import Simulator
 
 MAX_HOSTS = 1024  # every bundle lists the whole team, so their total size grows as the square
 _NOTICE = "# Written by `marl bundle`. Change the scenario or the hosts file, and bundle again.\n"
@@ -61,12 +60,15 @@ def write_bundles(scenario: Scenario, hosts: Path | None, out: Path) -> Written:
         }
         kept = {h: read_keys(p) for h in holders if (p := out / h / SECRET_FILE).exists()}
         keys = {holder: kept.get(holder) or Keys.generate() for holder in holders}
-        posts = [_post(job.team, layout, index) for index in range(len(names))]
+        configs = [
+            AgentConfig.keys_of(job.team, index) | {"host": host} | at.model_dump(exclude_none=True)
+            for index, (host, at) in enumerate(zip(layout.host_of, layout.listeners, strict=True))
+        ]
         for holder in holders:
             folder = out / holder
             folder.mkdir(0o700, parents=True, exist_ok=True)
             site = {"version": VERSION, "holder": holder, **common}
-            _write_toml(folder / SITE_FILE, site | _known_to(holder, posts, layout, keys))
+            _write_toml(folder / SITE_FILE, site | _known_to(holder, configs, layout, keys))
             write_atomic(folder / SECRET_FILE, keys[holder].secret + "\n", private=True)
             if holder != OPERATOR:
                 own = tables | {"plant": tables["plant"] | own_keys.get(holder, {})}
@@ -94,35 +96,22 @@ def _epoch_s(out: Path) -> float:
     return float(int(time.time()))
 
 
-def _post(team: Team, layout: Layout, index: int) -> dict[str, Any]:
-    zone, links = team.zones[index], team.links(index)
-    return {
-        **{f.name: np.asarray(getattr(zone, f.name)).tolist() for f in fields(ZoneSpec)},
-        "extras": {name: array.tolist() for name, array in zone.extras.items()},
-        "host": layout.host_of[index],
-        **layout.stations[index].model_dump(exclude_none=True),
-        "self_weight": float(team.self_weight[index]),
-        "peers": team.link_peer[links].tolist(),
-        "weights": team.link_weight[links].tolist(),
-    }
-
-
 def _known_to(
-    holder: str, posts: list[dict[str, Any]], layout: Layout, keys: dict[str, Keys]
+    holder: str, configs: list[dict[str, Any]], layout: Layout, keys: dict[str, Keys]
 ) -> dict[str, Any]:
-    """The stations of the site, with the public keys of those that `holder` talks to."""
-    own = {index for index, post in enumerate(posts) if post["host"] == holder}
-    heard = {peer for index in own for peer in posts[index]["peers"]}
+    """The listeners of the site, with the public keys of those that `holder` talks to."""
+    own = {index for index, config in enumerate(configs) if config["host"] == holder}
+    heard = {peer for index in own for peer in configs[index]["peers"]}
 
     def talks_to(index: int) -> bool:
-        return not own or index in own or index in heard or bool(own & set(posts[index]["peers"]))
+        return not own or index in own or index in heard or bool(own & set(configs[index]["peers"]))
 
     known: dict[str, Any] = {"operator_key": keys[OPERATOR].public}
     if layout.plant:
         known["plant"] = layout.plant.model_dump(exclude_none=True) | {"key": keys[PLANT].public}
     known["agent"] = [
-        post | {"key": keys[post["host"]].public} if talks_to(index) else post
-        for index, post in enumerate(posts)
+        config | {"key": keys[config["host"]].public} if talks_to(index) else config
+        for index, config in enumerate(configs)
     ]
     return known
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from marl.runtime.inbox import Inbox
-from marl.site.records import Records
-from marl.site.report import LinkReport
+from marl.site.status import LinkStatus
+from marl.site.store import AgentStore
 
 SILENT_TICKS = 10  # without a usable message, after which a link is down
 RECENT_TICKS = 100  # the memory of running means
@@ -18,13 +18,13 @@ _COMPLAINTS = {
 _SUSPECT = ("impostor", "malformed", "nonfinite", "oversize", "unlisted_key")
 
 
-class Health:
+class LinkHealth:
     """Follows one inbox, whose links come from the agents named `peers`."""
 
-    def __init__(self, inbox: Inbox, peers: Sequence[str], records: Records) -> None:
+    def __init__(self, inbox: Inbox, peers: Sequence[str], store: AgentStore) -> None:
         self._inbox = inbox
         self._peers = peers
-        self._records = records
+        self._records = store
         self._ticks = 0
         self._states = ["silent"] * len(peers)
         self._quiet = [SILENT_TICKS] * len(peers)  # ticks since the last message that counted
@@ -50,10 +50,10 @@ class Health:
                 self._records.event(level, f"link_{state}", self._say(link), peer=self._peers[link])
         self._tell_drops()
 
-    def reports(self, arrivals: Sequence[int]) -> list[LinkReport]:
+    def statuses(self, arrivals: Sequence[int]) -> list[LinkStatus]:
         rows = zip(self._peers, self._states, arrivals, self._loss, self._inbox.skew_s, strict=True)
         return [
-            LinkReport(peer=peer, state=state, arrivals=count, loss=loss, skew_s=skew_s)
+            LinkStatus(peer=peer, state=state, arrivals=count, loss=loss, skew_s=skew_s)
             for peer, state, count, loss, skew_s in rows
         ]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,17 @@ from marl.errors import InputError, RunError
 from marl.files import write_atomic
 from marl.runtime import checkpoint
 from marl.runtime.actor import act
-from marl.runtime.clock import Clock, LiveSeat
+from marl.runtime.clock import Clock, WallClockDriver
 from marl.runtime.interrupts import Interrupts
-from marl.runtime.transport import Hub, Links, reserve_descriptors
+from marl.runtime.transport import Hub, NeighbourSockets, reserve_descriptors
 from marl.site import metrics, systemd
+from marl.site.agent import SiteAgent
 from marl.site.bundle import METRICS_PORT, PLANT, Bundle
 from marl.site.control import serve_status
-from marl.site.member import Member
-from marl.site.records import Records, include_plant_logs, log
-from marl.site.rehearsal import PlantServer, RemoteSeat
-from marl.site.report import Report
-from plant_adapters.interface import LivePlant, PlantError, Resettable, Simulator
+from marl.site.rehearsal import PlantServer, RehearsalDriver
+from marl.site.status import AgentStatus
+from marl.site.store import AgentStore, log, log_as_json
+from plant_adapters.interface import LivePlant, PlantError, Resettable, Simulator, Zone
 
 # A checkpoint follows new steps after this long or this many, and a new order at once.
 _SAVE_AFTER_S, _SAVE_AFTER_STEPS = 60.0, 50
@@ -52,96 +52,77 @@ class Host:
     """Some agents of one bundle. Cancelling `run` saves them and hands their zones back."""
 
     def __init__(
-        self,
-        bundle: Bundle,
-        names: Sequence[str],
-        out: Path,
-        now_s: Callable[[], float] = time.time,
+        self, bundle: Bundle, names: Sequence[str], out: Path, plant: LivePlant | None = None
     ) -> None:
-        self.members = [
-            Member(bundle, index, Records(out, bundle.site.agent[index].name))
+        site = bundle.site
+        self.agents = [
+            SiteAgent(bundle, index, AgentStore(out, site.agent[index].name))
             for index in bundle.own_agents(names)
         ]
+        self.clock = Clock(site.dt_s or 1.0, site.epoch_s)  # a simulated plant is its own
         self._bundle = bundle
-        self._out = out
-        self._now_s = now_s
-        self._savers = [_Saver(member) for member in self.members]
+        self._plant = None if site.plant else plant or _live_plant(bundle, out)
+        self._zones: dict[int, Zone] = {}
+        self._savers = [_Saver(agent) for agent in self.agents]
 
-    async def run(self, metrics_at: str | None = None) -> None:
-        members, remote = self.members, self._bundle.site.plant is not None
-        reserve_descriptors(sum(16 + 2 * len(member.post.peers) for member in members))
+    async def run(self, metrics_at: str | None = None, *, resume: bool = True) -> None:
+        agents = self.agents
+        reserve_descriptors(sum(16 + 2 * len(agent.config.peers) for agent in agents))
         async with AsyncExitStack() as stack:
-            hub = Hub(self._bundle.keys, sockets=4 * len(members))
+            hub = Hub(self._bundle.keys, sockets=4 * len(agents))
             stack.callback(hub.close)
             # Listening comes first: a second process for the same agent stops here, harmlessly.
-            links = [self._connect(hub, member) for member in members]
-            for member, saver in zip(members, self._savers, strict=True):
-                serve_status(hub, member, saver.soon.set)
+            links = [self._connect(hub, agent) for agent in agents]
+            for agent, saver in zip(agents, self._savers, strict=True):
+                if hub.keys:
+                    serve_status(hub, agent, saver.soon.set)
             if metrics_at:
                 stack.enter_context(self._serving_metrics(metrics_at))
-            for member, saver in zip(members, self._savers, strict=True):
-                stack.callback(member.records.close)
-                member.resume()
+            for agent, saver in zip(agents, self._savers, strict=True):
+                agent.store.make()
+                stack.callback(agent.store.close)
+                if resume:
+                    agent.resume()
                 stack.push_async_callback(saver.finish)
-            actors = self._remote(hub, links, stack) if remote else self._live(stack)
-            for member in members:
-                member.records.event("info", "ready", f"listening on {member.post.own_endpoint()}")
+                agent.store.event("info", "ready", f"listening on {agent.config.own_endpoint()}")
+            if self._plant:
+                stack.push_async_callback(self._plant.aclose)
+                actors = list(map(self._control, agents))
+            else:
+                stack.push_async_callback(asyncio.sleep, _FLUSH_S)
+                actors = [_rehearse(hub, *own) for own in zip(agents, links, strict=True)]
             systemd.notify("READY=1")
             savers = [saver.run() for saver in self._savers]
             await _together([*actors, *savers, systemd.feed_watchdog(self._stepping)])
 
-    def _connect(self, hub: Hub, member: Member) -> Links:
-        inbox, posts = member.inbox, self._bundle.site.agent
-        links = Links(
+    async def open_zone(self, index: int) -> Zone:
+        """Connect to a zone of the real plant, unless that has been done."""
+        assert self._plant
+        if index not in self._zones:
+            with self._bundle.scenario.blaming("plant"):
+                self._zones[index] = await self._plant.open(index)
+        return self._zones[index]
+
+    def _connect(self, hub: Hub, agent: SiteAgent) -> NeighbourSockets:
+        inbox, configs = agent.inbox, self._bundle.site.agent
+        links = NeighbourSockets(
             hub,
-            member.post.own_endpoint(),
-            set(member.peer_keys),
+            agent.config.own_endpoint(),
+            set(agent.peer_keys),
             inbox,
-            lambda data, key: inbox.receive(data, key, self._now_s()),
+            lambda data, key: inbox.receive(data, key, self.clock.now_s()),
         )
-        hearers = [post for post in posts if member.index in post.peers]
-        for post in hearers:
-            self._bundle.key_of(post, post.name)
-        links.dial(post.peer() for post in hearers)
-        member.send = links.send
+        hearers = [config for config in configs if agent.index in config.peers]
+        for config in hearers:
+            self._bundle.key_of(config, config.name)
+        links.dial(config.peer() for config in hearers)
+        agent.send = links.send
         return links
 
-    def _remote(self, hub: Hub, links: list[Links], stack: AsyncExitStack) -> list[Work]:
-        async def actor(member: Member, seat: RemoteSeat) -> None:
-            try:
-                await seat.look()
-                await act(member, seat)
-            finally:
-                seat.leave()
-
-        stack.push_async_callback(asyncio.sleep, _FLUSH_S)
-        seats = [RemoteSeat(hub, *own) for own in zip(self.members, links, strict=True)]
-        return list(map(actor, self.members, seats))
-
-    def _live(self, stack: AsyncExitStack) -> list[Work]:
-        site, scenario = self._bundle.site, self._bundle.scenario
-        plant = wiring.build_plant(scenario, self._out)
-        shapes = [(zone.name, zone.observations, zone.inputs) for zone in self._bundle.team.zones]
-        if not (
-            isinstance(plant, LivePlant)
-            and plant.dt_s is not None
-            and plant.dt_s == site.dt_s
-            and [(zone.name, zone.observations, zone.inputs) for zone in plant.zones] == shapes
-        ):
-            raise InputError(
-                f"{scenario.source}: its zones or dt_s are not the site's; bundle again"
-            )
-        stack.push_async_callback(plant.aclose)
-        clock = Clock(plant.dt_s, site.epoch_s, self._now_s)
-
-        async def actor(member: Member) -> None:
-            with scenario.blaming("plant"):
-                zone = await plant.open(member.index)
-            seat = LiveSeat(zone, clock, member.clock_jumped)
-            await seat.look()
-            await act(member, seat)
-
-        return [actor(member) for member in self.members]
+    async def _control(self, agent: SiteAgent) -> None:
+        driver = WallClockDriver(await self.open_zone(agent.index), self.clock, agent.clock_jumped)
+        await driver.look()
+        await act(agent, driver)
 
     def _stepping(self) -> bool:
         """An agent may wait for a simulated plant for good, but never for a real one."""
@@ -152,77 +133,98 @@ class Host:
     def _serving_metrics(self, address: str) -> AbstractContextManager[None]:
         loop = asyncio.get_running_loop()
 
-        async def reports() -> list[Report]:
-            return [member.report() for member in self.members]
+        async def statuses() -> list[AgentStatus]:
+            return [agent.status() for agent in self.agents]
 
         return metrics.serving(
             address,
-            self.members[0].post.port + METRICS_PORT,
-            lambda: asyncio.run_coroutine_threadsafe(reports(), loop).result(10),
+            self.agents[0].config.port + METRICS_PORT,
+            lambda: asyncio.run_coroutine_threadsafe(statuses(), loop).result(10),
         )
 
 
 class _Saver:
-    """Writes one member's checkpoints on a thread, so that no disk can hold up control."""
+    """Writes one agent's checkpoints on a thread, so that no disk can hold up control."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, agent: SiteAgent) -> None:
         self.soon = asyncio.Event()
-        self._member = member
+        self._agent = agent
         self._writing: asyncio.Future[None] | None = None
         self._stepped = (0, time.monotonic())  # a count of steps, and when it was first seen
 
     def idle_s(self) -> float:
-        if self._member.books.steps != self._stepped[0]:
-            self._stepped = (self._member.books.steps, time.monotonic())
+        if self._agent.progress.steps != self._stepped[0]:
+            self._stepped = (self._agent.progress.steps, time.monotonic())
         return time.monotonic() - self._stepped[1]
 
     async def run(self) -> None:
-        member = self._member
-        steps, order, saved_s = member.books.steps, member.inbox.order, time.monotonic()
+        agent = self._agent
+        steps, order, saved_s = agent.progress.steps, agent.inbox.order, time.monotonic()
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SAVE_POLL_S):
                     await self.soon.wait()
             self.soon.clear()
             enough = 1 if time.monotonic() - saved_s >= _SAVE_AFTER_S else _SAVE_AFTER_STEPS
-            if member.books.steps - steps >= enough or member.inbox.order != order:
-                steps, order, saved_s = member.books.steps, member.inbox.order, time.monotonic()
+            if agent.progress.steps - steps >= enough or agent.inbox.order != order:
+                steps, order, saved_s = agent.progress.steps, agent.inbox.order, time.monotonic()
                 await self._save()
 
     async def finish(self) -> None:
         if self._writing:
             await asyncio.wait([self._writing])
-        self._member.status = "stopped"
+        self._agent.activity = "stopped"
         await self._save()
-        self._member.records.event("info", "stopped", f"stopped at tick {self._member.books.tick}")
+        self._agent.store.event("info", "stopped", f"stopped at tick {self._agent.progress.tick}")
 
     async def _save(self) -> None:
-        member, records = self._member, self._member.records
-        arrays, meta = member.checkpoint()
-        status = member.report().model_dump_json()
+        agent, store = self._agent, self._agent.store
+        arrays, meta = agent.checkpoint()
+        status = agent.status().model_dump_json()
 
         def write() -> None:
-            checkpoint.write(records.checkpoint, arrays, meta)
-            with suppress(OSError):  # only a copy, for people and reports
-                write_atomic(records.status, status)
+            checkpoint.write(store.checkpoint, arrays, meta)
+            with suppress(OSError):  # only a copy, for people and statuses
+                write_atomic(store.status, status)
 
         self._writing = asyncio.get_running_loop().run_in_executor(None, write)
         try:
             await asyncio.shield(self._writing)
         except RunError as error:
-            if "checkpoint" not in member.trouble:
-                records.event("error", "checkpoint_failed", f"{error}; control goes on")
-            member.trouble["checkpoint"] = str(error)
+            if "checkpoint" not in agent.trouble:
+                store.event("error", "checkpoint_failed", f"{error}; control goes on")
+            agent.trouble["checkpoint"] = str(error)
         else:
-            if member.trouble.pop("checkpoint", None):
-                records.event("info", "checkpoint_saved", "checkpoints are being saved again")
+            if agent.trouble.pop("checkpoint", None):
+                store.event("info", "checkpoint_saved", "checkpoints are being saved again")
+
+
+def _live_plant(bundle: Bundle, out: Path) -> LivePlant:
+    plant = wiring.build_plant(bundle.scenario, out)
+    built, bundled = (
+        (whole.dt_s, [(zone.name, zone.observations, zone.inputs) for zone in whole.zones])
+        for whole in (plant, bundle.team)
+    )
+    if not isinstance(plant, LivePlant) or built != bundled:
+        source = bundle.scenario.source
+        raise InputError(f"{source}: its zones or dt_s are not the site's; bundle again")
+    return plant
+
+
+async def _rehearse(hub: Hub, agent: SiteAgent, links: NeighbourSockets) -> None:
+    driver = RehearsalDriver(hub, agent, links)
+    try:
+        await driver.look()
+        await act(agent, driver)
+    finally:
+        driver.leave()
 
 
 async def _serve_plant(bundle: Bundle, steps: int | None, step_s: float) -> None:
     plant = wiring.build_plant(bundle.scenario)
     if not isinstance(plant, Simulator):
         raise InputError(f"{bundle.scenario.source}: only a simulated plant can be served")
-    reset_every = bundle.scenario.settings.learner(bundle.team).reset_every
+    reset_every = bundle.learner.reset_every
     if reset_every and isinstance(plant, Resettable):
         plant.reset_every(reset_every)
     reserve_descriptors(len(plant.zones))
@@ -271,7 +273,7 @@ def _until_signal(work: Work) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    include_plant_logs()
+    log_as_json()
     with Interrupts(patient=True) as interrupts, np.errstate(all="ignore"):
         try:
             asyncio.run(main(interrupts))

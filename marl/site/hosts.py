@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, StrictInt, StrictStr
 from marl.errors import InputError
 from marl.scenario.kinds import Table
 from marl.scenario.validation import KeyProblem, Place, spelled, suggestion, validated
-from marl.site.bundle import OPERATOR, PLANT, PORTS_PER_AGENT, Address, Station, read_toml
+from marl.site.bundle import OPERATOR, PLANT, PORTS_PER_AGENT, Address, Listener, read_toml
 
 VERSION = 1
 FIRST_PORT = 7400
@@ -49,7 +49,7 @@ class Machine(Table):
     listen: Address | None = None
 
 
-class Host(Machine):
+class HostEntry(Machine):
     name: Annotated[str, AfterValidator(_folder_name)]
     agents: list[StrictInt | StrictStr] = Field(min_length=1)
     plant: dict[str, Any] = Field({})  # keys of the scenario's [plant] that are this host's own
@@ -57,7 +57,7 @@ class Host(Machine):
 
 class HostsFile(Table):
     version: int = VERSION
-    host: list[Host] = Field(min_length=1)
+    host: list[HostEntry] = Field(min_length=1)
     plant: Machine | None = None  # the machine that serves a simulated plant
 
 
@@ -65,10 +65,10 @@ class HostsFile(Table):
 class Layout:
     """A hosts file, resolved against a team."""
 
-    hosts: list[Host]
+    hosts: list[HostEntry]
     host_of: list[str]  # for each agent
-    stations: list[Station]  # for each agent, without keys
-    plant: Station | None
+    listeners: list[Listener]  # for each agent, without keys
+    plant: Listener | None
 
 
 def lay_out(path: Path | None, names: Sequence[str], *, simulated: bool) -> Layout:
@@ -87,7 +87,7 @@ def _all_on_loopback(n: int) -> dict[str, Any]:
 def _layout(file: HostsFile, names: Sequence[str], simulated: bool) -> Layout:
     ports = _Ports()
     index_of = {name: index for index, name in enumerate(names)}
-    placed: dict[int, tuple[str, Station]] = {}
+    placed: dict[int, tuple[str, Listener]] = {}
     folders = set()
     for k, host in enumerate(file.host):
         if host.name.lower() in folders:
@@ -99,18 +99,18 @@ def _layout(file: HostsFile, names: Sequence[str], simulated: bool) -> Layout:
             if index in placed:
                 cause = f"{names[index]!r} is already on {placed[index][0]}"
                 raise KeyProblem(("host", k, "agents"), cause)
-            placed[index] = host.name, _station(host, first + PORTS_PER_AGENT * j)
+            placed[index] = host.name, _listener(host, first + PORTS_PER_AGENT * j)
     if homeless := [name for index, name in enumerate(names) if index not in placed]:
         raise ValueError(f"no host runs {', '.join(map(repr, homeless[:10]))}")
     plant = None
     if simulated:
         machine = file.plant or _plant_beside(file.host)
-        plant = _station(machine, ports.take(machine, 1, ("plant",)))
-    host_of, stations = zip(*(placed[index] for index in range(len(names))), strict=True)
-    return Layout(file.host, list(host_of), list(stations), plant)
+        plant = _listener(machine, ports.take(machine, 1, ("plant",)))
+    host_of, listeners = zip(*(placed[index] for index in range(len(names))), strict=True)
+    return Layout(file.host, list(host_of), list(listeners), plant)
 
 
-def _plant_beside(hosts: Sequence[Host]) -> Machine:
+def _plant_beside(hosts: Sequence[HostEntry]) -> Machine:
     if not all(host.address.startswith("127.") or host.address == "localhost" for host in hosts):
         raise KeyProblem(("plant",), "is missing: give the address that serves the simulated plant")
     return Machine(address=_LOOPBACK, port=None)
@@ -127,8 +127,8 @@ def _index(agent: int | str, index_of: dict[str, int], place: Place) -> int:
     return index_of[name]
 
 
-def _station(machine: Machine, port: int) -> Station:
-    return Station(address=machine.address, port=port, listen=machine.listen)
+def _listener(machine: Machine, port: int) -> Listener:
+    return Listener(address=machine.address, port=port, listen=machine.listen)
 
 
 class _Ports:

@@ -1,4 +1,4 @@
-"""Prometheus metrics, made from the same reports that `marl status` shows."""
+"""Prometheus metrics, made from the same statuses that `marl status` shows."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +10,10 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from marl.errors import RunError
-from marl.site.report import Report
+from marl.site.status import AgentStatus
 
 _Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
-_Samples = Callable[[Report], dict[str, float]]  # by the value of the metric's own label
+_Samples = Callable[[AgentStatus], dict[str, float]]  # by the value of the metric's own label
 
 _COUNTER, _GAUGE = CounterMetricFamily, GaugeMetricFamily
 # Name, kind, the label beside `agent`, help, and samples.
@@ -57,24 +57,24 @@ _METRICS: list[tuple[str, _Family, str | None, str, _Samples]] = [
 
 
 class _Agents(Collector):
-    def __init__(self, reports: Callable[[], list[Report]]) -> None:
-        self._reports = reports
+    def __init__(self, statuses: Callable[[], list[AgentStatus]]) -> None:
+        self._statuses = statuses
 
     def collect(self) -> Iterator[Metric]:
-        reports = self._reports()
+        statuses = self._statuses()
         for name, kind, label, text, samples in _METRICS:
             family = kind(f"marl_{name}", text, labels=["agent", *([label] if label else [])])
-            for report in reports:
-                for key, value in samples(report).items():
-                    family.add_metric([report.name, *([key] if label else [])], float(value))
+            for status in statuses:
+                for key, value in samples(status).items():
+                    family.add_metric([status.name, *([key] if label else [])], float(value))
             yield family
 
 
 @contextmanager
-def serving(address: str, port: int, reports: Callable[[], list[Report]]) -> Iterator[None]:
-    """Serve /metrics over HTTP. `reports` is called on the server's threads."""
+def serving(address: str, port: int, statuses: Callable[[], list[AgentStatus]]) -> Iterator[None]:
+    """Serve /metrics over HTTP. `statuses` is called on the server's threads."""
     registry = CollectorRegistry()
-    registry.register(_Agents(reports))
+    registry.register(_Agents(statuses))
     ProcessCollector(registry=registry)
     try:
         server, _ = start_http_server(port, address, registry)

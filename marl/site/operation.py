@@ -11,7 +11,7 @@ from rich.live import Live
 from marl.site import table
 from marl.site.bundle import OPERATOR, SITE_FILE, Bundle
 from marl.site.control import Operator
-from marl.site.report import Mode
+from marl.site.status import Mode
 
 _REFRESH_S = 1.0
 _FILE_WIDTH = 200  # of a table that goes to no terminal
@@ -21,7 +21,7 @@ def show_status(folder: Path, timeout_s: float, *, once: bool, as_json: bool) ->
     """Print the site's state, live on a terminal, and return the agents that gave no answer."""
     console = Console()
 
-    async def ask() -> table.Reports:
+    async def ask() -> table.Statuses:
         with closing(Operator(_bundle(folder))) as operator:
             if once or as_json or not console.is_terminal:
                 return await operator.ask(timeout_s)
@@ -31,25 +31,25 @@ def show_status(folder: Path, timeout_s: float, *, once: bool, as_json: bool) ->
                     await asyncio.sleep(_REFRESH_S)
 
     try:
-        reports = asyncio.run(ask())
+        statuses = asyncio.run(ask())
     except KeyboardInterrupt:
         return []
     if as_json:
-        print(json.dumps(table.as_json(reports)))
+        print(json.dumps(table.as_json(statuses)))
     else:
-        Console(width=None if console.is_terminal else _FILE_WIDTH).print(table.as_table(reports))
-    return _silent(reports)
+        Console(width=None if console.is_terminal else _FILE_WIDTH).print(table.as_table(statuses))
+    return _silent(statuses)
 
 
 def give_order(folder: Path, mode: Mode, timeout_s: float) -> tuple[list[str], list[str]]:
     """Order `mode`, and return the agents that confirmed it and those that did not."""
 
-    async def command() -> table.Reports:
+    async def command() -> table.Statuses:
         with closing(Operator(_bundle(folder))) as operator:
             return await operator.command(mode, timeout_s)
 
-    reports = asyncio.run(command())
-    return [name for name, report in reports.items() if report], _silent(reports)
+    statuses = asyncio.run(command())
+    return [name for name, status in statuses.items() if status], _silent(statuses)
 
 
 def _bundle(folder: Path) -> Bundle:
@@ -57,5 +57,5 @@ def _bundle(folder: Path) -> Bundle:
     return Bundle.read(folder / OPERATOR if (folder / OPERATOR / SITE_FILE).exists() else folder)
 
 
-def _silent(reports: table.Reports) -> list[str]:
-    return [name for name, report in reports.items() if report is None]
+def _silent(statuses: table.Statuses) -> list[str]:
+    return [name for name, status in statuses.items() if status is None]

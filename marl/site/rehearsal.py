@@ -1,4 +1,4 @@
-"""A simulated plant served to remote agents, and an agent's seat at it. The plant is the clock.
+"""A simulated plant served to remote agents, and the driver of a zone. The plant is the clock.
 
 An agent says "these are my inputs for tick t", and is sent its readings once t is over. It may
 say so any number of times, so either side can restart.
@@ -12,20 +12,19 @@ from contextlib import suppress
 import numpy as np
 import zmq
 
+from marl.core.policy import affine
 from marl.errors import InputError, RunError
 from marl.runtime import wire
 from marl.runtime.agent import Turn, row_of, spoiled
 from marl.runtime.clock import finite, sound
-from marl.runtime.transport import Hub, Links, sender_key
-from marl.sim.faults import Faults
-from marl.sim.schedule import FaultSchedule
+from marl.runtime.transport import Hub, NeighbourSockets, sender_key
+from marl.site.agent import SiteAgent
 from marl.site.bundle import Bundle
-from marl.site.member import Member
-from marl.site.records import log
+from marl.site.store import log
 from plant_adapters.interface import Floats, Readings, Simulator
 
 _REQUEST = (int, int, bytes)  # the zone, the tick, and inputs, or none to hand control back
-_ANSWER = (int, bool, bytes)  # the tick now, whether valid, and cost, observation and applied
+_ANSWER = (int, bool, bytes)  # the tick now, whether valid, and cost, observation, applied and time
 _RESEND_S = 0.25
 _ABSENT_S = 1.0  # the plant stops waiting for an agent that has taken this long
 _GRACE_S = 0.05  # for neighbours' messages, once the readings are in
@@ -35,24 +34,25 @@ class PlantServer:
     """Steps once every agent that is there has acted. An absent one's last input stays in force."""
 
     def __init__(self, hub: Hub, bundle: Bundle, plant: Simulator) -> None:
-        station, posts = bundle.site.plant, bundle.site.agent
-        assert station
-        if [zone.name for zone in plant.zones] != [post.name for post in posts]:
+        listener, configs = bundle.site.plant, bundle.site.agent
+        assert listener
+        if [zone.name for zone in plant.zones] != [config.name for config in configs]:
             raise InputError(f"{bundle.folder}: the scenario's zones are not the site's")
         self.steps = 0
         self.dropped: Counter[str] = Counter()  # requests, by reason
         self._hub = hub
         self._plant = plant
-        self._keys = [bundle.key_of(post, post.name) for post in posts]
+        self._own_controls = affine(plant.zones)
+        self._keys = [bundle.key_of(config, config.name) for config in configs]
         self._tick = 0
         self._skipped = False  # ticks were, so the next readings follow from no agent's last
         self._readings = plant.start(bundle.scenario.run.seed)
-        self._inputs: list[Floats | None] = [None] * len(posts)
+        self._inputs: list[Floats | None] = [None] * len(configs)
         self._present: set[int] = set()
         self._waiting: dict[int, bytes] = {}  # the return address of each zone that has acted
         self._acted = asyncio.Event()
         self._socket = hub.socket(zmq.ROUTER, 2**20)
-        hub.listen(self._socket, station.own_endpoint(), set(self._keys), self.dropped)
+        hub.listen(self._socket, listener.own_endpoint(), set(self._keys), self.dropped)
         hub.watch(self._socket, self._request)
 
     async def run(self, steps: int | None, step_s: float) -> None:
@@ -75,14 +75,11 @@ class PlantServer:
             self._tell("warning", "absent", zone)
 
     def _step(self) -> None:
-        inputs = np.zeros_like(self._readings.applied)
-        for index, (zone, given) in enumerate(zip(self._plant.zones, self._inputs, strict=True)):
-            if given is None:
-                observation = row_of(self._readings, index, zone).observation[0]
-                given = np.clip(
-                    zone.gain @ np.nan_to_num(observation) + zone.bias, zone.low, zone.high
-                )
-            inputs[index, : len(given)] = given
+        seen = self._readings._replace(observation=np.nan_to_num(self._readings.observation))
+        inputs = self._own_controls(self._tick, seen)
+        for row, given in zip(inputs, self._inputs, strict=True):
+            if given is not None:
+                row[: len(given)] = given
         self._readings = readings = self._plant.step(inputs)
         if not finite(readings.observation[readings.valid], readings.cost[readings.valid]):
             raise RunError(f"the plant diverged at step {self.steps}")
@@ -123,7 +120,8 @@ class PlantServer:
 
     def _answer(self, index: int, address: bytes) -> None:
         row = row_of(self._readings, index, self._plant.zones[index])
-        numbers = np.concatenate([row.cost, row.observation[0], row.applied[0]], dtype="<f8")
+        parts = row.cost, row.observation[0], row.applied[0], row.local_time_s
+        numbers = np.concatenate(parts, dtype="<f8")
         valid = bool(row.valid[0]) and not self._skipped
         self._hub.send(self._socket, address, wire.pack(self._tick, valid, numbers.tobytes()))
 
@@ -132,28 +130,21 @@ class PlantServer:
         log(level, f"agent_{what}", f"{name} is {what} at tick {self._tick}", agent=name)
 
 
-class RemoteSeat:
-    """An agent's place at a `PlantServer`. The scenario's `[faults]` apply to its links."""
+class RehearsalDriver:
+    """Drives an agent's zone in a `PlantServer`."""
 
-    def __init__(self, hub: Hub, member: Member, links: Links) -> None:
-        station = member.bundle.site.plant
-        assert station
-        member.bundle.key_of(station, "the plant")
+    def __init__(self, hub: Hub, agent: SiteAgent, links: NeighbourSockets) -> None:
+        listener = agent.bundle.site.plant
+        assert listener
+        agent.bundle.key_of(listener, "the plant")
         self._hub = hub
-        self._member = member
+        self._agent = agent
         self._links = links
-        self._tick = member.books.tick
-        self._readings = Readings.blank([member.zone])
+        self._tick = agent.progress.tick
+        self._readings = Readings.blank([agent.zone])
         self._answered = asyncio.Event()
-        scenario = member.bundle.scenario
-        self._schedule = None
-        if scenario.faults != Faults():
-            with scenario.blaming("faults"):
-                self._schedule = FaultSchedule(
-                    scenario.faults, member.bundle.team, scenario.run.seed
-                )
         self._socket = hub.socket(zmq.DEALER, 2**20)
-        hub.dial(self._socket, station.peer())
+        hub.dial(self._socket, listener.peer())
         hub.watch(self._socket, self._take)
 
     async def look(self) -> None:
@@ -161,12 +152,7 @@ class RemoteSeat:
         await self._exchange(None)
 
     async def begin(self) -> Turn:
-        turn = Turn(self._tick, self._readings, time.time())
-        if self._schedule is None:
-            return turn
-        faults, index = self._schedule.at(self._tick), self._member.index
-        audible = faults.arrived[self._member.bundle.team.links(index)]
-        return turn._replace(learning=not faults.down[index], audible=audible)
+        return Turn(self._tick, self._readings, time.time())
 
     async def step(self, inputs: Floats | None) -> Readings:
         tick = self._tick
@@ -176,29 +162,28 @@ class RemoteSeat:
 
     def leave(self) -> None:
         """Hand the zone back."""
-        self._hub.send(self._socket, wire.pack(self._member.index, -1, b""))
+        self._hub.send(self._socket, wire.pack(self._agent.index, -1, b""))
 
     async def _exchange(self, inputs: Floats | None) -> None:
         tick = self._tick
         data = b"" if inputs is None else inputs.astype("<f8").tobytes()
         while self._tick == tick:
             self._answered.clear()
-            sent = self._hub.send(self._socket, wire.pack(self._member.index, tick, data))
+            sent = self._hub.send(self._socket, wire.pack(self._agent.index, tick, data))
             if not sent:
-                self._member.status = "waiting for the plant"
+                self._agent.activity = "waiting for the plant"
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RESEND_S if sent else _GRACE_S):
                     await self._answered.wait()
 
     def _take(self, frames: list[zmq.Frame]) -> None:
-        zone = self._member.zone
+        zone = self._agent.zone
         p = len(zone.observations)
         with suppress(wire.Rejected):
             tick, valid, data = wire.unpack(frames[0].bytes, _ANSWER)
-            if self._tick < tick <= wire.MAX_TICK and len(data) == 8 * (1 + p + len(zone.inputs)):
+            if self._tick < tick <= wire.MAX_TICK and len(data) == 8 * (2 + p + len(zone.inputs)):
                 row = np.frombuffer(data, "<f8")[None].copy()
-                readings = Readings(
-                    row[:, 1 : 1 + p], row[:, 0], row[:, 1 + p :], np.array([valid])
-                )
+                seen, applied = row[:, 1 : 1 + p], row[:, 1 + p : -1]
+                readings = Readings(seen, row[:, 0], applied, np.array([valid]), row[:, -1])
                 self._tick, self._readings = tick, sound(readings)
                 self._answered.set()

@@ -1,4 +1,4 @@
-"""A site's reports as a table for people, and as JSON for programs."""
+"""A site's statuses as a table for people, and as JSON for programs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,51 +7,51 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from marl.site.report import VERSION, LinkReport, Report
+from marl.site.status import VERSION, AgentStatus, LinkStatus
 from plant_adapters.files.text import printable
 
-Reports = Mapping[str, Report | None]
+Statuses = Mapping[str, AgentStatus | None]
 
 
-def as_json(reports: Reports) -> dict[str, Any]:
+def as_json(statuses: Statuses) -> dict[str, Any]:
     """In the shape of a `result.json`, so that it can start or be evaluated like one."""
-    agents = [report.model_dump(mode="json") for report in reports.values() if report]
+    agents = [status.model_dump(mode="json") for status in statuses.values() if status]
     return {
         "version": VERSION,
         "steps": max((agent["steps"] for agent in agents), default=0),
         "agents": agents,
-        "unreachable": [name for name, report in reports.items() if not report],
+        "unreachable": [name for name, status in statuses.items() if not status],
     }
 
 
-def as_table(reports: Reports) -> Group:
+def as_table(statuses: Statuses) -> Group:
     table = Table("Zone", "Host", "State", box=None, pad_edge=False)
     for heading in ("Steps", "Updates", "Skipped", "Cost"):
         table.add_column(heading, justify="right")
     table.add_column("Links (loss)")
     notes = []
-    for name, report in reports.items():
-        if report is None:
+    for name, status in statuses.items():
+        if status is None:
             table.add_row(_text(name), "", _text("no answer", "red"))
             continue
         table.add_row(
             _text(name),
-            _text(report.host),
-            _text(report.state, "green" if report.state == "learning" else "yellow"),
-            f"{report.steps:,}",
-            f"{report.counters.get('updates', 0):,}",
-            f"{report.counters.get('skipped', 0):,}",
-            "" if report.recent_cost is None else f"{report.recent_cost:.4g}",
-            Text(", ").join(map(_link, report.links)),
+            _text(status.host),
+            _text(status.state, "green" if status.state == "learning" else "yellow"),
+            f"{status.steps:,}",
+            f"{status.counters.get('updates', 0):,}",
+            f"{status.counters.get('skipped', 0):,}",
+            "" if status.recent_cost is None else f"{status.recent_cost:.4g}",
+            Text(", ").join(map(_link, status.links)),
         )
-        notes += [_text(f"{name}: {trouble}", "red") for trouble in report.trouble]
-        if report.dropped:
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in report.dropped.items())
+        notes += [_text(f"{name}: {trouble}", "red") for trouble in status.trouble]
+        if status.dropped:
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in status.dropped.items())
             notes.append(_text(f"{name}: dropped {counts}", "dim"))
     return Group(table, *notes)
 
 
-def _link(link: LinkReport) -> Text:
+def _link(link: LinkStatus) -> Text:
     if link.state == "up":
         return _text(f"{link.peer} {link.loss:.0%}")
     return _text(f"{link.peer} {link.state}", "red")

@@ -48,7 +48,7 @@ def stored(tmp_path, monkeypatch):
 @pytest.fixture
 async def devices(stored):
     """The emulated thermostats of building.toml, as they were for the killed run."""
-    building = wiring.build_plant(marl.load("four-thermostats")).thermostats
+    building = wiring.build_plant(marl.load("four-thermostats")).building
     building.start(0)
     faults = [Fault.parse("north:no-priority-array", building.names)]
     with closing(Emulator(building, stored, faults)) as emulator:

@@ -11,8 +11,8 @@ import marl
 from marl import InputError, analysis, wiring
 from marl.report import site_state
 from marl.report.words import number
-from marl.site.records import Records
-from marl.site.report import LinkReport, Report
+from marl.site.status import AgentStatus, LinkStatus
+from marl.site.store import AgentStore
 
 pytestmark = pytest.mark.filterwarnings("error")
 STEPS = 400
@@ -27,17 +27,18 @@ names = {json.dumps(ODD_NAMES)}
 
 def write_agent(state, place):
     """Zone k pays k + 1 at each step but the first ten, and its gain falls steadily to −1."""
-    name, records = ODD_NAMES[place], Records(state, ODD_NAMES[place])
+    name, store = ODD_NAMES[place], AgentStore(state, ODD_NAMES[place])
+    store.make()
     for tick in range(STEPS):
         step = {"tick": 7000 + tick, "observation": [22.0], "bias": [3.0]}
         step["gain"] = [[-tick / (STEPS - 1)]]
         cost = place + 1.0 if tick >= 10 else None
-        records.history.append({**step, "cost": cost, "applied": [0.5]})
-    records.event("warning", "link_silent", f"{ODD_NAMES[0]} has gone silent")
-    records.close()
+        store.history.append({**step, "cost": cost, "applied": [0.5]})
+    store.event("warning", "link_silent", f"{ODD_NAMES[0]} has gone silent")
+    store.close()
     peers = [ODD_NAMES[k] for k in (place - 1, place + 1) if 0 <= k < 4]
     link = {"state": "silent" if place == 3 else "up", "arrivals": 300 + 4 * place, "loss": 0}
-    status = Report(
+    status = AgentStatus(
         **step,
         name=name,
         host=f"@host-{place % 2}",
@@ -53,13 +54,13 @@ def write_agent(state, place):
         counters={"updates": 5},
         observations=["temperature_c"],
         inputs=["heat_kw"],
-        links=[LinkReport(peer=peer, skew_s=0, **link) for peer in peers],
+        links=[LinkStatus(peer=peer, skew_s=0, **link) for peer in peers],
         dropped={},
         clock_jumps=0,
         trouble=["the disk is <b>full</b>"] * (place == 1),
     )
-    records.status.write_text(status.model_dump_json())
-    return records.folder
+    store.status.write_text(status.model_dump_json())
+    return store.folder
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import zmq
 from marl.errors import RunError
 from marl.runtime import wire
 from marl.runtime.inbox import Inbox
-from marl.runtime.transport import Hub, Keys, Links, Peer
+from marl.runtime.transport import Hub, Keys, NeighbourSockets, Peer
 
 ANY_PORT = "tcp://127.0.0.1:*"
 OURS, FIRST, SECOND, STRANGER = (Keys.generate() for _ in range(4))
@@ -42,7 +42,9 @@ class Street:
 
     def listen(self, endpoint):
         self.ours = self.hub(OURS)
-        return Links(self.ours, endpoint, self.admitted, self.inbox, self.inbox.receive).endpoint
+        return NeighbourSockets(
+            self.ours, endpoint, self.admitted, self.inbox, self.inbox.receive
+        ).endpoint
 
     def dialler(self, keys):
         hub = self.hub(keys)

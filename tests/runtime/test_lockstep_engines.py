@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runtime_toys import AVERAGING, House, Idle, toy_job
+from runtime_toys import AVERAGING, Idle, toy_job
 
 from marl.errors import InputError
 from marl.sim.actors import MAX_AGENTS, ActorsEngine
@@ -147,7 +147,10 @@ except RunError as error:
     print(error)
 """
     done = subprocess.run(
-        [sys.executable, "-c", code], cwd=Path(__file__).parent, capture_output=True, timeout=120
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        timeout=120,
     )
     assert said in done.stdout.decode(), done.stderr
 
@@ -155,5 +158,3 @@ except RunError as error:
 def test_jobs_that_an_engine_cannot_run_are_refused():
     with pytest.raises(InputError, match="batch engine"):
         ActorsEngine(toy_job(Idle(MAX_AGENTS + 1)))
-    with pytest.raises(InputError, match="actors engine"):
-        VirtualEngine(toy_job(House(2)))

@@ -65,7 +65,7 @@ def test_a_host_gets_its_own_secret_and_its_neighbours_public_keys_only(tmp_path
     read = live_site(tmp_path)
     holders = ["h0", "h1", "h2", "operator"]
     keys = {holder: read(holder).keys for holder in holders}
-    assert [post.key for post in read("h0").site.agent] == [keys["h0"][0], keys["h1"][0], None]
+    assert [config.key for config in read("h0").site.agent] == [keys["h0"][0], keys["h1"][0], None]
     for holder in holders:
         folder = tmp_path / "site" / holder
         text = "".join(path.read_text() for path in folder.rglob("*") if path.is_file())

@@ -23,7 +23,7 @@ from marl.site import table
 from marl.site.bundle import METRICS_PORT
 from marl.site.control import Operator
 from marl.site.host import Host
-from marl.site.report import Mode
+from marl.site.status import Mode
 
 NAMES = ("[red]east", 'mid"dle\x1b[2J')
 PATIENCE_S = 60
@@ -48,7 +48,7 @@ class Pair:
         host = Host(self.read(f"h{index}"), (), self.folder / f"state-{index}")
         self.tasks[index] = asyncio.create_task(host.run(metrics_at))
         self.stack.push_async_callback(self.stop, index)
-        return host.members[0]
+        return host.agents[0]
 
     async def stop(self, index):
         if task := self.tasks.pop(index, None):
@@ -71,16 +71,16 @@ async def pair(tmp_path):
 
 async def test_control_starts_alone_learning_starts_together_and_a_stop_keeps_it(pair):
     first = pair.start(0)
-    await until(lambda: first.books.steps > 2)
-    assert (first.status, pair.last_write(0)) == ("cut off", "0.0")
+    await until(lambda: first.progress.steps > 2)
+    assert (first.activity, pair.last_write(0)) == ("cut off", "0.0")
     pair.start(1)
     await until(lambda: first.counters()["updates"] > 0)
     await pair.stop(0)
     assert pair.last_write(0) == "None"
-    assert json.loads(first.records.status.read_text())["bias"] == first.policy()[1].tolist()
+    assert json.loads(first.store.status.read_text())["bias"] == first.policy()[1].tolist()
     again = pair.start(0)
     await until(lambda: again.counters()["updates"] > first.counters()["updates"])
-    assert again.books.steps > first.books.steps
+    assert again.progress.steps > first.progress.steps
 
 
 async def test_an_order_reaches_an_agent_that_was_down(pair):
@@ -89,57 +89,57 @@ async def test_an_order_reaches_an_agent_that_was_down(pair):
         pass
     assert reports[NAMES[1]] is None
     second = pair.start(1)
-    await until(lambda: (first.status, second.status) == ("paused", "paused"))
+    await until(lambda: (first.activity, second.activity) == ("paused", "paused"))
     await until(lambda: pair.last_write(0) == pair.last_write(1) == "None")
     assert all((await operator.command(Mode.LEARNING, PATIENCE_S)).values())
-    await until(lambda: second.status == "learning")
+    await until(lambda: second.activity == "learning")
 
 
 async def test_only_the_operator_gives_orders(pair):
-    member, own = pair.start(0), pair.operator(pair.read("h0"))
+    agent, own = pair.start(0), pair.operator(pair.read("h0"))
     assert list(await own.ask(PATIENCE_S)) == [NAMES[0]]
     with pytest.raises(InputError, match="only the operator"):
         await own.command(Mode.PAUSED, 1)
     neighbour = pair.operator(replace(pair.read("operator"), keys=pair.read("h1").keys))
     for caller, reason in ((own, "impostor"), (neighbour, "unlisted_key")):
-        while not member.inbox.dropped[reason]:
+        while not agent.inbox.dropped[reason]:
             assert not any((await caller.ask(0.2, Mode.PAUSED.order(1))).values())
-    assert member.inbox.order == 0
+    assert agent.inbox.order == 0
 
 
 async def test_strangers_and_impostors_change_nothing(pair):
-    member = pair.start(0)
+    agent = pair.start(0)
     sockets = {}
     # An unlisted key as the neighbour, and the neighbour's key as someone else.
     for sender, keys in ((1, Keys.generate()), (0, pair.read("h1").keys)):
         hub = pair.stack.enter_context(closing(Hub(keys)))
         sockets[sender] = hub.socket(zmq.PUB)
-        hub.dial(sockets[sender], member.post.peer())
+        hub.dial(sockets[sender], agent.config.peer())
 
     def forge():
-        inbox, payload = member.inbox, bytes(8 * member.learner.width)
+        inbox, payload = agent.inbox, bytes(8 * agent.learner.width)
         for sender, sock in sockets.items():
             sock.send(wire.pack(inbox.config, sender, inbox.tick, 0.0, 5, payload))
 
-    dropped = member.inbox.dropped
+    dropped = agent.inbox.dropped
     await until(lambda: dropped["unlisted_key"] and dropped["impostor"] > 20, forge)
-    assert (member.link_arrivals.tolist(), member.inbox.order) == ([0], 0)
-    assert member.counters()["updates"] == 0
+    assert (agent.link_arrivals.tolist(), agent.inbox.order) == ([0], 0)
+    assert agent.counters()["updates"] == 0
 
 
 async def test_status_and_metrics_show_the_site_with_names_as_text(pair):
-    member = pair.start(0, metrics_at="127.0.0.1")
+    agent = pair.start(0, metrics_at="127.0.0.1")
     pair.start(1)
-    await until(lambda: member.counters()["updates"] > 0)
+    await until(lambda: agent.counters()["updates"] > 0)
     reports = await pair.operator().ask(PATIENCE_S)
     console = Console(width=200, record=True)
     console.print(table.as_table({**reports, "absent": None}))
     shown = console.export_text()
     assert "[red]east" in shown and "no answer" in shown and "\x1b" not in shown
-    started = with_policy(member.bundle.team.zones, table.as_json(reports)["agents"])
+    started = with_policy(agent.bundle.team.zones, table.as_json(reports)["agents"])
     assert started[0].bias.tolist() == reports[NAMES[0]].bias
 
-    url = f"http://127.0.0.1:{member.post.port + METRICS_PORT}/metrics"
+    url = f"http://127.0.0.1:{agent.config.port + METRICS_PORT}/metrics"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     text = await asyncio.to_thread(lambda: direct.open(url).read().decode())
     samples = {s.name: s for family in text_string_to_metric_families(text) for s in family.samples}
@@ -151,21 +151,21 @@ async def test_a_full_disk_is_reported_and_control_goes_on(pair, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    member = pair.start(0)
+    agent = pair.start(0)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
-        member.inbox.order = Mode.FROZEN.order(1)  # which is saved without delay
-        await until(lambda: member.trouble)
-        steps = member.books.steps
-        await until(lambda: member.books.steps > steps + 2)
-        assert "No space left" in member.report().trouble[0]
-    member.inbox.order = Mode.FROZEN.order(2)
-    await until(lambda: not member.trouble)
+        agent.inbox.order = Mode.FROZEN.order(1)  # which is saved without delay
+        await until(lambda: agent.trouble)
+        steps = agent.progress.steps
+        await until(lambda: agent.progress.steps > steps + 2)
+        assert "No space left" in agent.status().trouble[0]
+    agent.inbox.order = Mode.FROZEN.order(2)
+    await until(lambda: not agent.trouble)
 
 
 async def test_a_second_process_for_the_same_agent_stops_before_it_touches_anything(pair):
-    member = pair.start(0)
-    await until(lambda: member.books.steps > 0)
+    agent = pair.start(0)
+    await until(lambda: agent.progress.steps > 0)
     with pytest.raises(RunError, match="cannot listen"):
         await Host(pair.read("h0"), (), pair.folder / "state-0").run()
     assert "None" not in (pair.folder / "writes-0").read_text()

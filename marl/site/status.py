@@ -27,7 +27,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class LinkReport(_Record):
+class LinkStatus(_Record):
     """One link into the agent."""
 
     peer: str
@@ -37,7 +37,7 @@ class LinkReport(_Record):
     skew_s: float  # how far the peer's clock seems ahead
 
 
-class Report(_Record):
+class AgentStatus(_Record):
     """Counts run from the agent's first start, apart from `dropped`, which is this process's."""
 
     version: int = VERSION
@@ -60,7 +60,7 @@ class Report(_Record):
     gain: list[list[float | None]]
     bias: list[float | None]
     extras: dict[str, list[object]] = {}
-    links: list[LinkReport]
+    links: list[LinkStatus]
     dropped: dict[str, int]  # messages, by reason
     clock_jumps: int
     trouble: list[str]  # what needs a person

@@ -1,6 +1,7 @@
 """An agent's state folder, and the structured log. Neither can stop control, or fill a disk."""
 
 import logging
+import shutil
 import sys
 import time
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from marl.errors import InputError
 # Each log is its file and a few older ones. At five minutes a step, history holds over a year.
 HISTORY_BYTES, HISTORY_FILES = 8 * 2**20, 5
 EVENT_BYTES, EVENT_FILES = 2**20, 2
+AGENT_EVENTS = "agent-*/events.jsonl"  # every agent that has started has one
 
 
 def json_line(record: Mapping[str, Any]) -> bytes:
@@ -23,24 +25,37 @@ def json_line(record: Mapping[str, Any]) -> bytes:
 
 
 def log(level: str, event: str, message: str, **fields: Any) -> dict[str, Any]:
-    """Write one line of JSON to standard error, and return what it says."""
-    record = {"time_s": round(time.time(), 3), "level": level, "event": event, **fields}
-    record["message"] = message
-    with suppress(OSError):
-        print(json_line(record).decode(), end="", file=sys.stderr, flush=True)
-    return record
+    """Tell of an event through `logging`, and return it as a line of events.jsonl."""
+    entry = _entry(level, event, message, **fields)
+    text = f"{fields['agent']}: {message}" if "agent" in fields else message
+    logging.getLogger(__package__).log(getattr(logging, level.upper()), text, extra={"json": entry})
+    return entry
 
 
-def include_plant_logs() -> None:
-    """Have what plant adapters log come out in the same form."""
+def log_as_json() -> None:
+    """Write the site's events, and what plant adapters log, to standard error as lines of JSON."""
 
-    class Structured(logging.Handler):
+    class JsonLines(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            log(record.levelname.lower(), "plant", record.getMessage())
+            plain = _entry(record.levelname.lower(), "plant", record.getMessage())
+            with suppress(OSError):
+                line = json_line(getattr(record, "json", plain)).decode()
+                print(line, end="", file=sys.stderr, flush=True)
 
-    logger = logging.getLogger("plant_adapters")
-    logger.handlers = [Structured()]
-    logger.setLevel(logging.INFO)
+    for logger in map(logging.getLogger, (__package__, "plant_adapters")):
+        logger.handlers = [JsonLines()]
+        logger.setLevel(logging.INFO)
+
+
+def _entry(level: str, event: str, message: str, **fields: Any) -> dict[str, Any]:
+    time_s = round(time.time(), 3)
+    return {"time_s": time_s, "level": level, "event": event, **fields, "message": message}
+
+
+def remove_agents(root: Path) -> None:
+    """Remove the agents' folders in `root`, and nothing else."""
+    for events in root.glob(AGENT_EVENTS):
+        shutil.rmtree(events.parent)
 
 
 class BoundedLog:
@@ -83,7 +98,7 @@ class BoundedLog:
                 newer.replace(older)
 
 
-class Records:
+class AgentStore:
     """The folder of one agent, named so that no zone's name can lead out of `root`."""
 
     def __init__(self, root: Path, name: str) -> None:
@@ -93,6 +108,8 @@ class Records:
         self.status = self.folder / "status.json"
         self.history = BoundedLog(self.folder / "history.jsonl", HISTORY_BYTES, HISTORY_FILES)
         self.events = BoundedLog(self.folder / "events.jsonl", EVENT_BYTES, EVENT_FILES)
+
+    def make(self) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -12,12 +12,12 @@ from marl.errors import InputError
 from marl.runtime import checkpoint
 from marl.runtime.agent import Turn
 from marl.scenario import load
+from marl.site.agent import HOLD_STEPS, SiteAgent
 from marl.site.bundle import Bundle
 from marl.site.bundling import write_bundles
 from marl.site.health import SILENT_TICKS
-from marl.site.member import HOLD_STEPS, Member
-from marl.site.records import BoundedLog, Records
-from marl.site.report import Mode
+from marl.site.status import Mode
+from marl.site.store import AgentStore, BoundedLog
 from plant_adapters.interface import Readings
 
 DT_S = 300.0
@@ -28,21 +28,22 @@ class Line:
 
     def __init__(self, folder, read, n=3):
         self.folder, self.read, self.now = folder, read, 100_000
-        self.members = [self.start(index) for index in range(n)]
+        self.agents = [self.start(index) for index in range(n)]
         self.offset, self.gone, self.inputs = [0] * n, set(), [None] * n
 
     def start(self, index):
         bundle = self.read(f"h{index}")
-        member = Member(
-            bundle, index, Records(self.folder / "state", bundle.site.agent[index].name)
+        agent = SiteAgent(
+            bundle, index, AgentStore(self.folder / "state", bundle.site.agent[index].name)
         )
-        member.resume()
-        return member
+        agent.store.make()
+        agent.resume()
+        return agent
 
     def restart(self, index):
-        checkpoint.write(self.members[index].records.checkpoint, *self.members[index].checkpoint())
-        self.members[index].records.close()
-        self.members[index] = self.start(index)
+        checkpoint.write(self.agents[index].store.checkpoint, *self.agents[index].checkpoint())
+        self.agents[index].store.close()
+        self.agents[index] = self.start(index)
 
     def readings(self, index):
         heat = np.zeros((1, 1)) if self.inputs[index] is None else np.array([[self.inputs[index]]])
@@ -52,38 +53,38 @@ class Line:
         pass
 
     def close(self):
-        for member in self.members:
-            member.records.close()
+        for agent in self.agents:
+            agent.store.close()
 
     def run(self, steps):
         for _ in range(steps):
-            here = [member for member in self.members if member.index not in self.gone]
+            here = [agent for agent in self.agents if agent.index not in self.gone]
             clocks = [self.now + offset for offset in self.offset]
             turns = [Turn(int(c // 1), self.readings(i), c * DT_S) for i, c in enumerate(clocks)]
             sent = {}
-            for member in here:
-                member.send = lambda data, member=member, sent=sent: sent.update({member: data})
-                inputs = member.begin(turns[member.index])
-                self.inputs[member.index] = None if inputs is None else float(inputs[0])
+            for agent in here:
+                agent.send = lambda data, agent=agent, sent=sent: sent.update({agent: data})
+                inputs = agent.begin(turns[agent.index])
+                self.inputs[agent.index] = None if inputs is None else float(inputs[0])
             self.step_plant()
-            for member in here:
-                turn = turns[member.index]
+            for agent in here:
+                turn = turns[agent.index]
                 for sender, data in sent.items():
-                    if sender.index in member.post.peers:
-                        member.inbox.receive(data, sender.bundle.keys.public, turn.now_s)
-                member.end(turn, self.readings(member.index))
+                    if sender.index in agent.config.peers:
+                        agent.inbox.receive(data, sender.bundle.keys.public, turn.now_s)
+                agent.end(turn, self.readings(agent.index))
             self.now += 1
 
     def states(self):
-        return [member.status for member in self.members]
+        return [agent.activity for agent in self.agents]
 
     def policy(self, index):
         """Its input for the one observation that these rooms ever give."""
-        gain, bias = self.members[index].policy()
+        gain, bias = self.agents[index].policy()
         return float(gain[0, 0] + bias[0])
 
     def events(self, index):
-        lines = (self.members[index].records.folder / "events.jsonl").read_text().splitlines()
+        lines = (self.agents[index].store.folder / "events.jsonl").read_text().splitlines()
         return [json.loads(line)["event"] for line in lines]
 
 
@@ -104,7 +105,7 @@ class FourZones(Line):
 
     def cost(self):
         return analysis.cost(
-            self.plant.model, *zip(*(m.policy() for m in self.members), strict=True)
+            self.plant.model, *zip(*(m.policy() for m in self.agents), strict=True)
         )
 
 
@@ -147,17 +148,17 @@ def test_the_default_method_bears_an_agent_that_comes_back_from_the_past(tmp_pat
     with closing(FourZones(tmp_path)) as site:
         for _ in range(4):
             site.run(70)
-            checkpoint.write(site.members[1].records.checkpoint, *site.members[1].checkpoint())
+            checkpoint.write(site.agents[1].store.checkpoint, *site.agents[1].checkpoint())
             site.run(50)
-            site.members[1].records.close()
-            site.members[1] = site.start(1)
+            site.agents[1].store.close()
+            site.agents[1] = site.start(1)
         site.run(900)
         assert site.cost() < 1.05 * analysis.best_decentralised(site.plant.model).cost
 
 
 def test_a_learner_that_diverges_goes_back_to_its_last_policy(line):
     kept = line.policy(0)
-    line.members[0].state.policy[:] = np.nan
+    line.agents[0].state.policy[:] = np.nan
     line.run(1)
     assert line.policy(0) == kept
     line.run(30)
@@ -165,17 +166,17 @@ def test_a_learner_that_diverges_goes_back_to_its_last_policy(line):
 
 
 def test_orders_spread_from_one_agent_and_outlast_a_restart(line):
-    line.members[0].inbox.order = Mode.FROZEN.order(1)
+    line.agents[0].inbox.order = Mode.FROZEN.order(1)
     line.run(8)
     frozen = [line.policy(index) for index in range(3)]
     line.restart(2)
     line.run(20)
     assert line.states() == ["frozen"] * 3
     assert line.inputs == pytest.approx(frozen)
-    line.members[2].inbox.order = Mode.PAUSED.order(2)
+    line.agents[2].inbox.order = Mode.PAUSED.order(2)
     line.run(3)
     assert line.inputs == [None] * 3
-    line.members[1].inbox.order = Mode.LEARNING.order(3)
+    line.agents[1].inbox.order = Mode.LEARNING.order(3)
     line.run(30)
     assert line.states() == ["learning"] * 3
     assert line.policy(0) != frozen[0]
@@ -184,11 +185,11 @@ def test_orders_spread_from_one_agent_and_outlast_a_restart(line):
 @pytest.mark.parametrize("offset", [0.7, 3, 10**6])
 def test_a_clock_that_runs_ahead_is_reported_and_teaches_nobody(line, offset):
     line.offset[2] = offset
-    arrivals = line.members[1].link_arrivals[1]
+    arrivals = line.agents[1].link_arrivals[1]
     line.run(SILENT_TICKS + 2)
     assert line.states() == ["learning", "learning", "cut off"]
-    assert line.members[1].link_arrivals[1] == arrivals
-    report = line.members[1].report()
+    assert line.agents[1].link_arrivals[1] == arrivals
+    report = line.agents[1].status()
     assert report.links[1].skew_s == pytest.approx(offset * DT_S)
     assert "west has a clock" in report.trouble[0]
     assert "link_skewed" in line.events(2)
@@ -197,7 +198,7 @@ def test_a_clock_that_runs_ahead_is_reported_and_teaches_nobody(line, offset):
 def test_a_small_skew_does_no_harm(line):
     line.offset[2] = 0.2
     line.run(30)
-    assert [link.loss for link in line.members[1].report().links] == [0, 0]
+    assert [link.loss for link in line.agents[1].status().links] == [0, 0]
 
 
 def test_after_its_clock_goes_back_an_agent_holds_until_it_has_caught_up(line):
@@ -232,31 +233,31 @@ def test_agents_with_different_settings_say_so_and_do_not_learn_together(line, t
     assert "restarted" in line.events(2)
     for index in (1, 2):
         assert "link_mismatch" in line.events(index)
-        assert "another configuration" in line.members[index].report().trouble[0]
+        assert "another configuration" in line.agents[index].status().trouble[0]
 
 
 def test_a_restart_goes_on_from_the_checkpoint_or_the_one_before(line):
     line.restart(1)
-    earlier = line.members[1].save()
+    earlier = line.agents[1].save()
     line.run(9)
     line.restart(1)
-    assert line.members[1].books.steps == 49
-    line.members[1].records.checkpoint.write_bytes(b"torn")
-    line.members[1].records.close()
-    line.members[1] = line.start(1)
-    np.testing.assert_equal(line.members[1].save(), earlier)
+    assert line.agents[1].progress.steps == 49
+    line.agents[1].store.checkpoint.write_bytes(b"torn")
+    line.agents[1].store.close()
+    line.agents[1] = line.start(1)
+    np.testing.assert_equal(line.agents[1].save(), earlier)
     assert "checkpoint_damaged" in line.events(1)
 
 
 def test_a_checkpoint_of_something_else_is_refused(line):
-    checkpoint.write(line.members[0].records.checkpoint, {}, {"steps": 3})
+    checkpoint.write(line.agents[0].store.checkpoint, {}, {"steps": 3})
     with pytest.raises(InputError, match="not an agent's checkpoint"):
         line.start(0)
 
 
 def test_a_flood_makes_few_events(line):
     for _ in range(300):
-        line.members[0].inbox.receive(b"junk")
+        line.agents[0].inbox.receive(b"junk")
         line.run(1)
     assert line.events(0).count("dropped") == 3
 
@@ -284,4 +285,4 @@ def test_a_log_that_cannot_be_written_says_why_and_does_not_raise(tmp_path):
 
 
 def test_no_zone_name_leads_out_of_the_state_folder(tmp_path):
-    assert Records(tmp_path, "../../<b>").folder.parent == tmp_path
+    assert AgentStore(tmp_path, "../../<b>").folder.parent == tmp_path
