@@ -19,41 +19,24 @@ if TYPE_CHECKING:
     from marl.sweeps.sweeping import sweep
 
 _HOMES = {
-    "Evaluation": "marl.experiments.evaluation",
-    "Result": "marl.experiments.result",
-    "Scenario": "marl.scenario",
-    "Sweep": "marl.experiments.sweep_result",
-    "builtin_names": "marl.scenario",
-    "evaluate": "marl.experiments.evaluation",
-    "load": "marl.scenario",
-    "make_report": "marl.report.making",
-    "read_record": "marl.experiments.record",
-    "read_sweep": "marl.experiments.sweep_result",
-    "run": "marl.experiments.runner",
-    "sweep": "marl.sweeps.sweeping",
+    "marl.experiments.evaluation": ("Evaluation", "evaluate"),
+    "marl.experiments.record": ("read_record",),
+    "marl.experiments.result": ("Result",),
+    "marl.experiments.runner": ("run",),
+    "marl.experiments.sweep_result": ("Sweep", "read_sweep"),
+    "marl.report.making": ("make_report",),
+    "marl.scenario": ("Scenario", "builtin_names", "load"),
+    "marl.sweeps.sweeping": ("sweep",),
 }
 
-__all__ = [
-    "Evaluation",
-    "InputError",
-    "Result",
-    "RunError",
-    "Scenario",
-    "Sweep",
-    "builtin_names",
-    "evaluate",
-    "load",
-    "make_report",
-    "read_record",
-    "read_sweep",
-    "run",
-    "sweep",
-]
+__all__ = ["Evaluation", "InputError", "Result", "RunError", "Scenario", "Sweep", "builtin_names"]
+__all__ += ["evaluate", "load", "make_report", "read_record", "read_sweep", "run", "sweep"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
     if name in ("analysis", "interop", "scenario", "wiring"):
         return import_module(f"marl.{name}")
     if name == "__version__":

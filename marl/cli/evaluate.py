@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from marl.cli.run import assignment
+from marl.cli.run import Keys, assignment
 
 
 def evaluate(
@@ -21,10 +21,7 @@ def evaluate(
         int | None, Option(help="Plant steps.  [default: the held-out period, or about a week]")
     ] = None,
     seed: Annotated[int | None, Option(help="Of the noise.  [default: the run's, plus 1]")] = None,
-    keys: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5."),
-    ] = None,
+    keys: Keys = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Compare a learned policy, frozen, with a baseline on the same weather and noise."""

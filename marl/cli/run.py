@@ -11,11 +11,13 @@ from typer import Argument, Option
 
 from marl.errors import InputError
 
+_SET = Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5.")
+Keys = Annotated[list[str] | None, _SET]
+ScenarioName = Annotated[str | None, Argument(help="A file or a built-in.  [default: four-zone]")]
+
 
 def run(
-    scenario: Annotated[
-        str | None, Argument(help="A TOML file or a built-in name.  [default: four-zone]")
-    ] = None,
+    scenario: ScenarioName = None,
     engine: Annotated[
         str | None, Option(help="actors (over ZeroMQ; the default), virtual or batch.")
     ] = None,
@@ -26,10 +28,7 @@ def run(
     out: Annotated[
         Path | None, Option(help="The run's folder.  [default: a new one under runs/]")
     ] = None,
-    keys: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5."),
-    ] = None,
+    keys: Keys = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with the run in --out, or the scenario's latest.")
     ] = False,

@@ -9,18 +9,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from marl.cli.run import assignment
+from marl.cli.run import Keys, ScenarioName, assignment
 from marl.errors import InputError, RunError
 
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*"
 
 
 def sweep(
-    scenario: Annotated[
-        str | None, Argument(help="A TOML file or a built-in name.  [default: four-zone]")
-    ] = None,
+    scenario: ScenarioName = None,
     vary: Annotated[
         list[str] | None,
         Option(
@@ -31,10 +29,7 @@ def sweep(
     engine: Annotated[str | None, Option(help="batch (the default), virtual or actors.")] = None,
     method: Annotated[str | None, Option(help="The learning method, such as zodpo.")] = None,
     steps: Annotated[int | None, Option(help="Plant steps in each run.")] = None,
-    keys: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Set a scenario key for every run."),
-    ] = None,
+    keys: Keys = None,
     out: Annotated[
         Path | None, Option(help="The sweep's folder.  [default: its own, under runs/]")
     ] = None,

@@ -84,7 +84,7 @@ def read_shares(
     for e in range(block.link_start[a], block.link_start[a + 1]):
         if arrived[e]:
             message = mail[block.link_row[e]]
-            usable = _names(message[stamp + 1 :], block.ids[a])
+            usable = block.ids[a] in message[stamp + 1 :]
             changed = changed or message[stamp] != routes.heard[e, stamp]
             copy(message[: stamp + 1], routes.heard[e])
             routes.silence[e] = 0
@@ -104,14 +104,6 @@ def add_up(block: Block, routes: Routes, a: int) -> None:
     copy(routes.terms[a], totals)
     for e in range(block.link_start[a], block.link_start[a + 1]):
         totals += routes.takes[e] * routes.heard[e, d : 3 * d]
-
-
-@kernel
-def _names(ids: Floats, agent: int) -> bool:
-    for listed in ids:  # noqa: SIM110, as numba compiles no generators
-        if listed == agent:
-            return True
-    return False
 
 
 @kernel

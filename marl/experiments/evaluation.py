@@ -113,13 +113,6 @@ def evaluate(
     return Evaluation(loaded.name, held_out is not None, steps, seed, plant.dt_s, zones, *outcomes)
 
 
-def held_out_figures(result: Result, scenario: Scenario) -> dict[str, Any] | None:
-    """The "evaluation" of a run's result.json, or None if the scenario holds nothing out."""
-    if wiring.build_held_out(scenario) is None:
-        return None
-    return evaluate(result, scenario).plain()
-
-
 def _recorded(policy: PolicySource) -> tuple[str, dict[str, Any]]:
     """The scenario of the run that learned `policy`, and the keys that the run changed."""
     path = Path(policy) if isinstance(policy, str | os.PathLike) else getattr(policy, "out", None)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from marl.runtime.checkpoint import Arrays
 from marl.sim.job import Snapshot
 from plant_adapters.interface import Floats, Ints
 
@@ -77,7 +77,7 @@ class History:
             return None, None
         return self.mean_cost(0.0, 0.1), self.mean_cost(0.9, 1.0)
 
-    def arrays(self) -> dict[str, NDArray[np.generic]]:
+    def arrays(self) -> Arrays:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod

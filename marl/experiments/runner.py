@@ -14,7 +14,6 @@ from marl import wiring
 from marl.core.learner import Method
 from marl.errors import InputError, RunError
 from marl.experiments import folder
-from marl.experiments.conclusion import completed, measured_result
 from marl.experiments.history import POINTS
 from marl.experiments.progress import progress_bar
 from marl.experiments.record import RunManifest, read_manifest
@@ -35,11 +34,11 @@ class Request:
 
     scenario: "Source | None"
     overrides: Mapping[str, Any]
-    out: Path | None
-    resume: bool
-    overwrite: bool
-    optimum: bool | None
-    progress: bool
+    out: Path | None = None
+    resume: bool = False
+    overwrite: bool = False
+    optimum: bool | None = None
+    progress: bool = False
     always_saves: bool = False  # under runs/, if there is no `out`
     points: int = POINTS  # in the history
 
@@ -77,12 +76,7 @@ def run(
 
 
 def option_keys(
-    engine: str | None,
-    method: str | type[Method] | None,
-    steps: int | None,
-    seed: int | None,
-    loss: float | None,
-    graph: Any = None,
+    engine: Any, method: Any, steps: Any, seed: Any, loss: Any, graph: Any = None
 ) -> dict[str, Any]:
     """The scenario keys that the options of a run stand for."""
     keys: dict[str, Any] = {"run.engine": engine, "run.steps": steps, "run.seed": seed}
@@ -185,20 +179,20 @@ def _learn(
 ) -> tuple[Result, int | None]:
     out = request.out
     saved = folder.saved_state(out) if out and request.resume else None
-    scorer = Scorer(scenario.plant, job, request.optimum)
+    scorer = Scorer(scenario, job, request.optimum)
     with (
         Interrupts(patient=isinstance(job.plant, LivePlant)) as interrupts,
         closing(_engine(scenario, job, request)) as engine,
     ):
         interrupts.on_signal = engine.stop
-        session = Session(job, engine, scorer, manifest, out)
+        session = Session(scorer, engine, manifest, out)
         if saved is not None:
             session.resume(saved)
         with progress_bar(scenario.name, shown=request.progress) as progress:
             session.advance(request.points, interrupts, progress)
         # Before anything that could be slow or fail: releasing a plant, the optimum, evaluation.
-        result = measured_result(scenario, session)
+        result = session.measured_result()
     try:
-        return completed(result, scenario, session), interrupts.received
+        return session.completed(result), interrupts.received
     except KeyboardInterrupt:
         return result, signal.SIGINT

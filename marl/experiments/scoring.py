@@ -4,6 +4,7 @@ import numpy as np
 
 from marl import analysis
 from marl.analysis.stability import closed_loop, radius_bound
+from marl.scenario import Scenario
 from marl.scenario.kinds import PlantKind
 from marl.sim.job import Job, Snapshot
 from plant_adapters.interface import Floats
@@ -23,9 +24,9 @@ class Scorer:
     whatever is quick. Every figure is None where it is not known, and `notes` says why.
     """
 
-    def __init__(self, kind: PlantKind, job: Job, asked: bool | None) -> None:
+    def __init__(self, scenario: Scenario, job: Job, asked: bool | None) -> None:
         self.notes: list[str] = []
-        self._kind, self._job, self._asked = kind, job, asked
+        self.scenario, self.job, self._kind, self._asked = scenario, job, scenario.plant, asked
         self._linear = job.plant if isinstance(job.plant, LinearPlant) else None
         limits = (limit for zone in job.team.zones for limit in (zone.low, zone.high))
         if self._linear and np.isfinite(np.concatenate(list(limits))).any():
@@ -47,7 +48,7 @@ class Scorer:
         if self._linear is None:
             if type(self._kind).exact_cost is PlantKind.exact_cost:
                 return None  # without unpacking thousands of policies
-            return self._kind.exact_cost(self._job.plant, *self._policy(snapshot), snapshot.extras)
+            return self._kind.exact_cost(self.job.plant, *self._policy(snapshot), snapshot.extras)
         if not (self._asked or self._is_quick(self._linear, snapshot)):
             self._note("Exact costs take a while at this size: ask for them with --optimum.")
             return None
@@ -62,13 +63,13 @@ class Scorer:
         if self._asked is False:
             return None
         if self._linear is None:
-            return self._kind.best_cost(self._job.plant, bool(self._asked))
+            return self._kind.best_cost(self.job.plant, bool(self._asked))
         if not self._asked and len(self._linear.model.x0) > _STATES_FOR_CURVE_AND_OPTIMUM:
             self._note("The optimum takes a while at this size: ask for it with --optimum.")
             return None
         try:
             model = self._linear.model_at(steps - 1)
-            return analysis.best_decentralised(model, self._job.team.zones).cost
+            return analysis.best_decentralised(model, self.job.team.zones).cost
         except ValueError as error:
             self._note(f"No optimum: {error}.")
             return None
@@ -80,7 +81,7 @@ class Scorer:
         return radius_bound(closed_loop(plant, self._policy(snapshot)[0])) <= _DAMPED_RADIUS
 
     def _policy(self, snapshot: Snapshot) -> tuple[list[Floats], list[Floats]]:
-        agents = snapshot.policies(self._job.team.zones)
+        agents = snapshot.policies(self.job.team.zones)
         return [agent.gain for agent in agents], [agent.bias for agent in agents]
 
     def _note(self, text: str) -> None:

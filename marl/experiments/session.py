@@ -1,22 +1,28 @@
-"""One run from its first step to its files: stepping, watching for divergence, and saving."""
+"""One run from its first step to its result: stepping, watching for divergence, and saving."""
 
 import math
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from marl import wiring
 from marl.analysis.stability import instability
 from marl.errors import InputError, RunError
 from marl.experiments import folder
+from marl.experiments.evaluation import evaluate
 from marl.experiments.history import History
 from marl.experiments.progress import Progress
 from marl.experiments.record import Record, RunManifest, write_record
+from marl.experiments.result import Result
 from marl.experiments.scoring import Scorer
+from marl.files import write_file
 from marl.runtime import checkpoint
 from marl.runtime.interrupts import Interrupts
-from marl.sim.job import Engine, Job, Snapshot
+from marl.scenario.start import RESULT_FILE
+from marl.sim.job import Engine, Snapshot
 from plant_adapters.interface import LivePlant
 from plant_adapters.linear.plant import LinearPlant
 
@@ -29,14 +35,14 @@ class Session:
     """Takes an engine to the manifest's planned steps. With `out`, it keeps its files there."""
 
     def __init__(
-        self, job: Job, engine: Engine, scorer: Scorer, manifest: RunManifest, out: Path | None
+        self, scorer: Scorer, engine: Engine, manifest: RunManifest, out: Path | None
     ) -> None:
-        self.job, self._engine = job, engine
+        self.scenario, self.job, self._engine = scorer.scenario, scorer.job, engine
         self.scorer, self._manifest, self.out = scorer, manifest, out
         self.first = self.latest = engine.snapshot()
         self.history = self._lasting = History.begin(self.first, scorer.on_the_way(self.first))
         self.notes: list[str] = []  # for the user
-        self._valid = np.ones(len(job.team.zones), np.bool_)  # at the last look
+        self._valid = np.ones(len(self.job.team.zones), np.bool_)  # at the last look
         self._next_save_s = 0.0
         self._owns_folder = False
 
@@ -49,9 +55,7 @@ class Session:
             self._engine.restore(checkpoint.section("engine", saved.arrays))
             history = History.from_arrays(checkpoint.section("history", saved.arrays))
         except (KeyError, ValueError) as error:
-            raise InputError(
-                f"{self.out}: its checkpoint does not fit this run: {error}"
-            ) from error
+            raise InputError(f"{self.out}: its checkpoint does not fit: {error}") from error
         self.history = self._lasting = history
         self.latest = self._engine.snapshot()
         steps = self.latest.steps
@@ -76,6 +80,68 @@ class Session:
         text = "reached its last step" if self.finished else "stopped by a signal"
         self._manifest.note(self.latest.steps, self._manifest.status, text)
         self._save()
+
+    def measured_result(self) -> Result:
+        """Write and return the policies, with only the costs that the run itself measured."""
+        scenario, job, latest, history = self.scenario, self.job, self.latest, self.history
+        sent = latest.steps * len(latest.link_arrivals)
+        before, after = history.measured_ends()
+        notes = list(self.notes)
+        if latest.steps and not latest.valid_steps.any():
+            notes.append("Nothing was learned: every zone was in shadow mode or unavailable.")
+        result = Result(
+            status="finished" if self.finished else "interrupted",
+            scenario=scenario.name,
+            method=scenario.method,
+            engine=scenario.run.engine,
+            seed=job.seed,
+            steps=latest.steps,
+            building_time_s=latest.steps * job.plant.dt_s if job.plant.dt_s else None,
+            cost_basis="measured",
+            cost_before=before,
+            cost_after=after,
+            optimum=None,
+            running_cost=history.mean_cost(),
+            messages_lost=1 - int(latest.link_arrivals.sum()) / sent if sent else 0.0,
+            counters={name: int(counts.sum()) for name, counts in latest.counters.items()},
+            figures={},
+            evaluation=None,
+            notes=notes,
+            agents=latest.policies(job.team.zones),
+            history=history,
+            out=self.out,
+            settings=scenario.settings,
+        )
+        return self._written(result)
+
+    def completed(self, result: Result) -> Result:
+        """Write and return `result` with what is known exactly, and its held-out evaluation."""
+        scenario, scorer = self.scenario, self.scorer
+        if not self.finished:
+            scorer.hurry()
+        before, after = (scorer.cost(at, result.steps) for at in (self.first, self.latest))
+        if before is not None and after is not None:
+            if not math.isfinite(before + after):
+                cause = "the run diverged: its policy has no finite cost"
+                self.fail(cause)
+                if result.out is not None:
+                    (result.out / RESULT_FILE).unlink()
+                raise RunError(cause)
+            optimum = scorer.optimum(result.steps)
+            result = replace(
+                result, cost_basis="exact", cost_before=before, cost_after=after, optimum=optimum
+            )
+        figures = scenario.plant.figures(self.job.plant, self.latest)
+        figures = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
+        result = replace(result, figures=figures, notes=[*result.notes, *scorer.notes])
+        if self.finished and wiring.build_held_out(scenario):
+            result = replace(result, evaluation=evaluate(result, scenario).plain())
+        return self._written(result)
+
+    def _written(self, result: Result) -> Result:
+        if result.out is not None:
+            write_file(result.out / RESULT_FILE, result.to_json())
+        return result
 
     def fail(self, cause: str) -> None:
         """Record a failure, where the folder is this run's."""

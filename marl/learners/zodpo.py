@@ -234,15 +234,11 @@ def _begin_episode(block: Block, state: State, episode: int) -> None:
         key = stream(block.seed, _DIRECTION, block.ids[a], episode + 1)
         own_square = _next_direction(state, a, square, key)
         _set_probe(state, a, probing)
-        for k in range(COLUMNS):
-            state.mass[a, k] = state.sent[a, k] = state.agreed[a, k] = 0.0
-        state.mass[a, SQUARE] = own_square
-        state.mass[a, AGENTS] = 1.0
+        state.mass[a] = state.sent[a] = state.agreed[a] = 0.0
+        state.mass[a, SQUARE], state.mass[a, AGENTS] = own_square, 1.0
     if follows and not state.plain:
         renew_links(block, state.links, state.seen[:, AGENTS], state.episode_steps)
-    for e in range(state.seen.shape[0]):
-        for k in range(COLUMNS):
-            state.seen[e, k] = 0.0
+    state.seen[:] = 0.0
 
 
 @kernel

@@ -79,7 +79,7 @@ def _runs(
             runs.append([])
             for seed in range(seeds):
                 keys = {"policy.start": str(start), "run.seed": seed}
-                request = Request(scenario, keys, None, False, False, None, False, points=episodes)
+                request = Request(scenario, keys, points=episodes)
                 result, received = perform(request)
                 if received is not None:
                     raise KeyboardInterrupt

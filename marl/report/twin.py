@@ -65,7 +65,7 @@ class Twin:
         """For exact costs that are quick, given policies in the order of `zones`."""
         with suppress(InputError):
             if self.zones and self._kind != "bacnet":
-                return Scorer(self._scenario.plant, wiring.build_job(self._scenario, 0), None)
+                return Scorer(self._scenario, wiring.build_job(self._scenario, 0), None)
         return None
 
     def replay(

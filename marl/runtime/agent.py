@@ -1,10 +1,9 @@
 """One agent's tick: its learner, a block of one, between its inbox and its zone. No I/O."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marl.core.learner import Learner
 from marl.core.policy import AgentPolicy
@@ -94,16 +93,15 @@ class Agent:
         return {name: int(count[0]) for name, count in self.learner.counters(self.state).items()}
 
     def save(self) -> Arrays:
-        return {name: array.copy() for name, array in self._arrays()}
+        return {name: array.copy() for name, array in self._arrays().items()}
 
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+    def restore(self, saved: Arrays) -> None:
         """Continue from `save`, or raise `ValueError`, unchanged, if the arrays do not fit."""
-        arrays = dict(self._arrays())
+        arrays = self._arrays()
         if {k: a.shape for k, a in arrays.items()} != {k: a.shape for k, a in saved.items()}:
             raise ValueError(f"the saved state of {self.zone.name} does not fit this learner")
         for name, array in arrays.items():
             array[...] = saved[name]
 
-    def _arrays(self) -> Iterator[tuple[str, NDArray[np.generic]]]:
-        yield "link_arrivals", self.link_arrivals
-        yield from arrays_in(self.state, "state")
+    def _arrays(self) -> Arrays:
+        return dict(arrays_in(self.state, "state"), link_arrivals=self.link_arrivals)

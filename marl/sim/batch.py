@@ -1,13 +1,12 @@
 """The `batch` engine: the whole team as one block, compiled if the learner is made of kernels."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marl.core.kernel import KERNELS, rows
 from marl.core.learner import Learner
@@ -124,15 +123,9 @@ class BatchEngine:
         self._stopping = True
 
     def snapshot(self) -> Snapshot:
-        work = self._work
-        return Snapshot.of(
-            self._steps,
-            self._job.learner,
-            [work.state],
-            work.readings,
-            work.totals,
-            work.link_arrivals,
-        )
+        work, learner = self._work, self._job.learner
+        sums = work.totals, work.link_arrivals
+        return Snapshot.of(self._steps, learner, [work.state], work.readings, *sums)
 
     def save(self) -> Arrays:
         saved = {name: array.copy() for name, array in self._arrays().items()}
@@ -144,7 +137,7 @@ class BatchEngine:
             saved |= nested("plant", self._plant.save())
         return saved
 
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+    def restore(self, saved: Arrays) -> None:
         """A plant that is not `Resumable` starts again, under the agents as they were."""
         arrays, plant = self._arrays(), section("plant", saved)
         if any(name not in saved or saved[name].shape != a.shape for name, a in arrays.items()):

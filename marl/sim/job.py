@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marl.core.learner import Learner
 from marl.core.policy import AgentPolicy
 from marl.core.team import Team, padded
 from marl.core.totals import Totals
+from marl.runtime.checkpoint import Arrays
 from marl.sim.faults import Faults
 from plant_adapters.interface import Floats, Ints, LivePlant, Readings, Simulator, ZoneSpec
 
@@ -87,10 +87,10 @@ class Engine(Protocol):
 
     def snapshot(self) -> Snapshot: ...
 
-    def save(self) -> dict[str, NDArray[np.generic]]:
+    def save(self) -> Arrays:
         """All that `restore` needs, on a new engine of this kind, to go on exactly from here."""
 
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None: ...
+    def restore(self, saved: Arrays) -> None: ...
 
     def close(self) -> None: ...
 

@@ -1,11 +1,9 @@
 """A simulated plant that steps as soon as every actor has acted and the network has settled."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marl.core.totals import Totals, add_step
 from marl.runtime.actor import act
@@ -77,7 +75,7 @@ class LockstepEngine:
             "plant", self.plant.save() if isinstance(self.plant, Resumable) else {}
         )
 
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+    def restore(self, saved: Arrays) -> None:
         """A plant that is not `Resumable` starts again, under the agents as they were."""
         for agent in self.agents:
             agent.restore(section(f"agent{agent.index}", saved))

@@ -36,16 +36,8 @@ _optimum: dict[str, float | None] = {}
 def run_task(task: Task) -> dict[str, Any] | None:
     """The run's columns, or None if a signal cut it short."""
     known = _optimum.copy()
-    request = Request(
-        pickle.loads(task.scenario),
-        {**task.values, "run.seed": task.seed},
-        out=None,
-        resume=False,
-        overwrite=False,
-        optimum=False if task.digest in known else None,
-        progress=False,
-        points=_POINTS,
-    )
+    keys, optimum = {**task.values, "run.seed": task.seed}, False if task.digest in known else None
+    request = Request(pickle.loads(task.scenario), keys, optimum=optimum, points=_POINTS)
     try:
         result, received = perform(request)
     except RunError as error:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 import marl
 from marl import analysis
+from marl.analysis import stability
 from marl.experiments import folder, history, scoring
 from marl.learners.zodpo import Zodpo
 from marl.wiring import build_job, build_plant
@@ -283,10 +284,10 @@ def test_ten_thousand_zones_need_no_analysis(monkeypatch):
 def test_one_unstable_state_in_a_large_plant_is_found_without_eigenvalues(
     monkeypatch, pole, stable
 ):
-    monkeypatch.setattr(scoring, "analysis", None)
+    monkeypatch.setattr(stability, "stability_margin", None)
     A = sparse.diags_array([[*[0.5] * 1999, pole], [1e6, *[0.1] * 1998]], offsets=[0, 1])
     plant = lti_plant(A, np.eye(2000, 1), [LtiAgent([0], [0], 1, 1)])
-    radius = scoring.instability(plant, [np.zeros((1, 1))])
+    radius = stability.instability(plant, [np.zeros((1, 1))])
     assert radius is None if stable else radius == pytest.approx(pole)
 
 

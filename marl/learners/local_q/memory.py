@@ -140,11 +140,7 @@ def product(left: Floats, right: Floats) -> Floats:
 @kernel
 def corner(matrix: Floats, rows: int, columns: int) -> Floats:
     """A copy of an agent's own part of a padded matrix."""
-    part = np.zeros((rows, columns))
-    for i in range(rows):
-        for j in range(columns):
-            part[i, j] = matrix[i, j]
-    return part
+    return matrix[:rows, :columns].copy()
 
 
 @kernel

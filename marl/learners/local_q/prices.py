@@ -183,8 +183,6 @@ def update_price(
 @kernel
 def forget_prices(prices: Prices, a: int, first: int) -> None:
     """Start agent a's prices afresh, from entry `first` of (1, φ) on."""
-    for i in range(prices.price.shape[1]):
-        for k in range(first, prices.price.shape[2]):
-            prices.price[a, i, k], prices.doubt[a, i, k] = 0.0, 1.0
+    prices.price[a, :, first:], prices.doubt[a, :, first:] = 0.0, 1.0
     prices.offers[a] = prices.rounds_left[a] = 0
     prices.level[a] = 0.0

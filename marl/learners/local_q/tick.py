@@ -130,11 +130,8 @@ def _begin_episode(block: Block, state: State, episode: int, tick: int) -> None:
     prices, sigma, reach = state.prices, state.steering.sigma, state.steering.reach
     follows, steps = episode == prices.episode[0] + 1, tick - prices.episode[1]
     prices.episode[0], prices.episode[1] = episode, tick
+    prices.sent[:] = prices.seen[:] = 0.0
     for a in range(len(state.probing)):
-        for k in range(WIDTH):
-            prices.sent[a, k] = 0.0
-            for e in range(block.link_start[a], block.link_start[a + 1]):
-                prices.seen[e, k] = 0.0
         prices.mass[a, RESIDUAL], prices.mass[a, WEIGHT], prices.rounds_left[a] = 0.0, 1.0, 0
         if follows and prices.residual[a, 1] > 0:
             if state.memory.age[a] >= SETTLED_AGE:
