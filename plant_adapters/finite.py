@@ -82,7 +82,8 @@ class FinitePlant:
         draws = self._draws.at(self._steps).reshape(2, 1, -1)
         states, rewards = self.move(self._states[None], actions.astype(np.int64), draws)
         self._states, self._steps = states[0], self._steps + 1
-        return Readings(self._observed(), -rewards[0], actions.T, np.ones(len(inputs), np.bool_))
+        observed = self._one_hot[self._states]
+        return Readings(observed, -rewards[0], actions.T, np.ones(len(inputs), np.bool_))
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -95,7 +96,4 @@ class FinitePlant:
         return self._unstepped()
 
     def _unstepped(self) -> Readings:
-        return Readings.blank(self.zones)._replace(observation=self._observed())
-
-    def _observed(self) -> Floats:
-        return self._one_hot[self._states]
+        return Readings.blank(self.zones)._replace(observation=self._one_hot[self._states])

@@ -90,8 +90,7 @@ def _check_mixes(entries: coo_array) -> None:
     pattern = csr_array((entries.data[carries], (rows, columns)), shape=entries.shape)
     if (rows == columns).any() and connected_components(pattern)[0] == 1:
         return
-    links = nx.empty_graph(entries.shape[0], nx.DiGraph)
-    links.add_edges_from(np.column_stack([rows, columns]).tolist())
+    links = nx.from_scipy_sparse_array(pattern, create_using=nx.DiGraph)
     try:
         check_connected(links.to_undirected(as_view=True))
     except ValueError as error:

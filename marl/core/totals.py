@@ -18,10 +18,6 @@ class Totals(NamedTuple):
     def zeros(cls, n: int) -> Self:
         return cls(np.zeros(n), np.zeros(n, np.int64))
 
-    def row(self, index: int) -> Self:
-        """A view of one zone's totals."""
-        return type(self)(self.cost_sum[index : index + 1], self.valid_steps[index : index + 1])
-
 
 @kernel
 def add_step(totals: Totals, readings: Readings) -> None:

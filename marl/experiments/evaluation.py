@@ -57,11 +57,9 @@ class Evaluation:
 
     def summary(self) -> str:
         """A small table for a person."""
-        return "\n".join([f"{self.scenario}: {self.conditions()}", *table(self.plain())])
-
-    def conditions(self) -> str:
         span = f" ({duration(self.steps * self.dt_s)})" if self.dt_s else ""
-        return f"{self.steps:,} {'held-out ' * self.held_out}steps{span}, seed {self.seed}"
+        steps = f"{self.steps:,} {'held-out ' * self.held_out}steps{span}"
+        return "\n".join([f"{self.scenario}: {steps}, seed {self.seed}", *table(self.plain())])
 
     def __repr__(self) -> str:
         return self.summary()

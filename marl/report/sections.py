@@ -9,12 +9,19 @@ from marl.report import curves, maps
 from marl.report.curves import Panel
 from marl.report.page import MOST_ROWS, Chart, Grid, Section
 from marl.report.story import Story
-from marl.report.words import counted, number, percent, signal, span
+from marl.report.words import counted, number, percent, span
 from plant_adapters.interface import Floats, Ints
 
 _MOST_SIGNALS = 2  # of the observations, and of the inputs
 _WORST_LINKS = 5
 _BARS = ("cost", "energy_kwh", "peak_kw", "discomfort_kh")
+_TITLES = {  # of the built-in plants' observations and inputs, with their units
+    "temperature_c": "Temperature, °C",
+    "outdoor_c": "Outdoors, °C",
+    "heat_kw": "Heat, kW",
+    "cooling_offset_k": "Cooling offset, K",
+    "heating_offset_k": "Heating offset, K",
+}
 
 
 def learning(story: Story) -> Section | None:
@@ -146,7 +153,7 @@ def _signals(story: Story, observed: Floats, applied: Floats, zones: Ints) -> li
         for k, name in enumerate(story.signals(part)[: min(_MOST_SIGNALS, values.shape[2])]):
             if name in ("outdoor_c", "occupied") or str(name).endswith("_integral"):
                 continue
-            title = signal(name) if name else f"{generic} {k} of each agent"
+            title = _TITLES.get(name, name) if name else f"{generic} {k} of each agent"
             is_targeted = values is observed and not k and len(set(story.targets)) == 1
             target = story.targets[0] if is_targeted and np.isfinite(story.targets[0]) else None
             shown.append(Panel(title, np.where(widths > k, values[:, :, k], np.nan), target))

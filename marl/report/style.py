@@ -23,6 +23,7 @@ SERIES = (BLUE, ORANGE, GREEN, "#b8478f", "#56b4e9", "#8c6d31", "#6a51a3", GREY)
 WIDTH_IN = 10.0
 
 _LOG_RATIO = 12  # of the largest to the smallest value, from which an axis is logarithmic
+_PATH_EXCESS = re.compile(rb"(\.\d\d)\d+| \n")  # digits past the second, and line breaks
 _STYLE: Any = {
     "axes.edgecolor": PALE,
     "axes.formatter.useoffset": False,
@@ -126,8 +127,4 @@ def as_svg(figure: Figure) -> bytes:
     figure.set_layout_engine("none")
     # XML allows no control characters, and a thousandth of a point is not worth its bytes.
     text = re.sub(rb"[\x00-\x08\x0b-\x1f]", b"", image.getvalue())
-    return re.sub(rb' d="[ML\d\s.z-]*"', lambda path: _shortened(path[0]), text)
-
-
-def _shortened(path: bytes) -> bytes:
-    return re.sub(rb"(\.\d\d)\d+| \n", rb"\1", path)
+    return re.sub(rb' d="[ML\d\s.z-]*"', lambda path: _PATH_EXCESS.sub(rb"\1", path[0]), text)

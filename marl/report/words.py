@@ -8,13 +8,6 @@ from marl.experiments.wording import duration
 from plant_adapters.files.text import printable
 
 _MOST_TERMS = 6
-_SIGNALS = {
-    "temperature_c": "Temperature, °C",
-    "outdoor_c": "Outdoors, °C",
-    "heat_kw": "Heat, kW",
-    "cooling_offset_k": "Cooling offset, K",
-    "heating_offset_k": "Heating offset, K",
-}
 
 
 def number(value: float | None) -> str:
@@ -51,11 +44,6 @@ def named(text: str, width: int) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
-
-
-def signal(name: str) -> str:
-    """An observation or input with its unit, if it is one of the built-in plants'."""
-    return _SIGNALS.get(name, name)
 
 
 def heading(key: str) -> str:

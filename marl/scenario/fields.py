@@ -13,17 +13,13 @@ _ROWS = {"type": "array", "items": _LIST}
 _FILE = {"type": "string"}
 
 
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 def _not_extreme(value: float) -> float:
     if value and not 1e-30 <= abs(value) <= 1e30:
         raise ValueError(f"{value:g} is beyond the limits, which are 1e-30 and 1e30 in size")
     return value
 
 
-AnyCase = BeforeValidator(_lower)
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Positive = Annotated[float, Field(gt=0), AfterValidator(_not_extreme)]
 NonNegative = Annotated[float, Field(ge=0), AfterValidator(_not_extreme)]

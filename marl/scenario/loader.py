@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 
@@ -41,14 +41,20 @@ Source: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Scenario | Sim
 
 
 @dataclass(frozen=True, eq=False)
-class Scenario:
-    """A scenario whose keys are valid. What needs the plant itself is checked by `marl.wiring`."""
+class _Document:
+    """A scenario as it was read, before any check."""
 
     name: str
     source: str  # what messages call it
     origin: str | None  # the built-in name or the file's full path; None if made in Python
     folder: Path  # against which relative paths resolve: the file's, or else the working one
     tables: Mapping[str, Any]  # as given, after overrides
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario(_Document):
+    """A scenario whose keys are valid. What needs the plant itself is checked by `marl.wiring`."""
+
     kind: str
     plant: PlantKind
     network: Network
@@ -86,16 +92,6 @@ class Scenario:
             raise InputError(f"{self.source}: {lead}{error}") from error
 
 
-class _Document(NamedTuple):
-    """A `Scenario`'s first fields, before any check."""
-
-    name: str
-    source: str
-    origin: str | None
-    folder: Path
-    tables: Any
-
-
 def builtin_names() -> list[str]:
     return sorted(path.stem for path in BUILTIN.glob("*.toml"))
 
@@ -108,12 +104,13 @@ def load(source: Source = "four-zone", overrides: Mapping[str, Any] | None = Non
     """
     document = _read(source)
     try:
-        tables = _with_version_checked(respelled(document.tables, _TOP_KEYS, ()))
+        tables = respelled(document.tables, _TOP_KEYS, ())
+        _check_version(tables.get("version", VERSION))
         for key, value in sorted((overrides or {}).items(), key=lambda o: o[0] != "learner.method"):
             if key == "learner.method":
                 tables["learner"] = _switched(tables.get("learner", {}), value, document.folder)
             tables = _overridden(tables, key.split("."), value, ())
-        return _scenario(document._replace(tables=tables))
+        return _scenario(replace(document, tables=tables))
     except ValueError as error:
         raise InputError(f"{document.source}: {error}") from error
 
@@ -146,15 +143,13 @@ def _parsed(path: Path, label: str) -> dict[str, Any]:
     return parse_toml(path, label, MAX_BYTES, "; keep large matrices in .npz files")
 
 
-def _with_version_checked(tables: dict[str, Any]) -> dict[str, Any]:
-    version = tables.get("version", VERSION)
+def _check_version(version: Any) -> None:
     if type(version) is not int or version < 1:
         raise KeyProblem(("version",), f"must be a whole number, such as {VERSION}")
     if version > VERSION:
         raise KeyProblem(
             ("version",), f"format {version} is newer than this marl-lqr reads ({VERSION}); upgrade"
         )
-    return tables
 
 
 def _overridden(node: Any, parts: list[str], value: Any, place: tuple[str, ...]) -> Any:
@@ -204,7 +199,7 @@ def _switched(learner: Any, method: Any, folder: Path) -> dict[str, Any]:
 
 
 def _scenario(document: _Document) -> Scenario:
-    tables = document.tables
+    tables, read = document.tables, vars(document)
     for key in tables:
         if key not in _TOP_KEYS:
             raise KeyProblem((key,), f"unknown table or key; {_meant(key, tables)}")
@@ -216,7 +211,7 @@ def _scenario(document: _Document) -> Scenario:
     others: dict[str, Any] = {
         key: validated(model, tables.get(key, {}), (key,)) for key, model in TABLES.items()
     }
-    return Scenario(*document, kind, plant, method=method, settings=settings, **others)
+    return Scenario(**read, kind=kind, plant=plant, method=method, settings=settings, **others)
 
 
 def _meant(key: str, tables: Mapping[str, Any]) -> str:

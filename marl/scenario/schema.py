@@ -36,13 +36,9 @@ def json_schema() -> str:
     )
     references = {model: reference for (model, _), reference in found.items()}
     definitions = shared["$defs"]
-
-    def table_of(model: Any) -> dict[str, Any]:
-        table: dict[str, Any] = definitions[references[model]["$ref"].rpartition("/")[2]]
-        return table
-
+    tables = {m: definitions[ref["$ref"].rpartition("/")[2]] for m, ref in references.items()}
     for model in methods.values():
-        keys = table_of(model)["properties"]
+        keys = tables[model]["properties"]
         keys |= {key: {} for key in ("method", *HINTS) if key not in keys}
     schema = {
         "$schema": _ForToml.schema_dialect,
@@ -64,7 +60,7 @@ def json_schema() -> str:
             },
             **{key: references[model] for key, model in TABLES.items()},
         },
-        "allOf": [_kind_rule(name, table_of(m), references[m]) for name, m in kinds.items()],
+        "allOf": [_kind_rule(name, tables[m], references[m]) for name, m in kinds.items()],
         "$defs": definitions,
     }
     return json.dumps(schema, indent=1) + "\n"

@@ -18,16 +18,11 @@ class KeyProblem(ValueError):
     """What is wrong with the value at `place`."""
 
     def __init__(self, place: Place, cause: str) -> None:
-        super().__init__(f"{dotted(place)}: {cause}" if place else cause)
-        self.place, self.cause = place, cause
-
-
-def dotted(place: Place) -> str:
-    """A place as users write it: `plant.dt_s`, or `agent[1].Q` for a top-level list of tables."""
-    if place[:1] == ("plant",) and place[1:2] in (("agent",), ("zone",)):
-        place = place[1:]
-    parts = (f"[{part}]" if isinstance(part, int) else f".{part!s:.100}" for part in place)
-    return printable("".join(parts).lstrip("."))
+        # As users write it: `plant.dt_s`, or `agent[1].Q` for a top-level list of tables.
+        if place[:1] == ("plant",) and place[1:2] in (("agent",), ("zone",)):
+            place = place[1:]
+        parts = (f"[{part}]" if isinstance(part, int) else f".{part!s:.100}" for part in place)
+        super().__init__(f"{printable(''.join(parts).lstrip('.'))}: {cause}" if place else cause)
 
 
 def spelled(key: Any, known: Collection[str]) -> Any:

@@ -23,15 +23,13 @@ _LOOPBACK = "127.0.0.1"
 def _reachable(address: str) -> str:
     address = address.strip().strip("[]")
     try:
-        if ipaddress.ip_address(address).is_unspecified:
-            raise KeyProblem((), "must be where the others reach this host; `listen` may be this")
-    except KeyProblem:
-        raise
+        is_unspecified = ipaddress.ip_address(address).is_unspecified
     except ValueError:
-        if not re.fullmatch(r"(?![\d.]+$)\w[\w.-]{0,252}", address, re.ASCII):
-            raise ValueError(
-                f"{address!r} is no IP address or name; a port goes in `port`"
-            ) from None
+        if re.fullmatch(r"(?![\d.]+$)\w[\w.-]{0,252}", address, re.ASCII):
+            return address
+        raise ValueError(f"{address!r} is no IP address or name; a port goes in `port`") from None
+    if is_unspecified:
+        raise ValueError("must be where the others reach this host; `listen` may be this")
     return address
 
 
@@ -73,19 +71,16 @@ class Layout:
 
 def lay_out(path: Path | None, names: Sequence[str], *, simulated: bool) -> Layout:
     """Place the agents as the file says. With none, each is a host of its own on this machine."""
-    tables = _all_on_loopback(len(names)) if path is None else read_toml(path, VERSION)
+    alone = [{"name": f"host-{i}", "address": _LOOPBACK, "agents": [i]} for i in range(len(names))]
+    tables = {"host": alone} if path is None else read_toml(path, VERSION)
     try:
         return _layout(validated(HostsFile, tables, ()), names, simulated)
     except ValueError as error:
         raise InputError(f"{path or 'hosts'}: {error}") from error
 
 
-def _all_on_loopback(n: int) -> dict[str, Any]:
-    return {"host": [{"name": f"host-{i}", "address": _LOOPBACK, "agents": [i]} for i in range(n)]}
-
-
 def _layout(file: HostsFile, names: Sequence[str], simulated: bool) -> Layout:
-    ports = _Ports()
+    ports: defaultdict[str, set[int]] = defaultdict(set)
     index_of = {name: index for index, name in enumerate(names)}
     placed: dict[int, tuple[str, Listener]] = {}
     folders = set()
@@ -93,7 +88,7 @@ def _layout(file: HostsFile, names: Sequence[str], simulated: bool) -> Layout:
         if host.name.lower() in folders:
             raise KeyProblem(("host", k, "name"), f"two hosts are named {host.name!r}")
         folders.add(host.name.lower())
-        first = ports.take(host, PORTS_PER_AGENT * len(host.agents), ("host", k))
+        first = _take_ports(ports, host, PORTS_PER_AGENT * len(host.agents), ("host", k))
         for j, agent in enumerate(host.agents):
             index = _index(agent, index_of, ("host", k, "agents"))
             if index in placed:
@@ -105,7 +100,7 @@ def _layout(file: HostsFile, names: Sequence[str], simulated: bool) -> Layout:
     plant = None
     if simulated:
         machine = file.plant or _plant_beside(file.host)
-        plant = _listener(machine, ports.take(machine, 1, ("plant",)))
+        plant = _listener(machine, _take_ports(ports, machine, 1, ("plant",)))
     host_of, listeners = zip(*(placed[index] for index in range(len(names))), strict=True)
     return Layout(file.host, list(host_of), list(listeners), plant)
 
@@ -131,20 +126,15 @@ def _listener(machine: Machine, port: int) -> Listener:
     return Listener(address=machine.address, port=port, listen=machine.listen)
 
 
-class _Ports:
-    """Hands out runs of ports, so that hosts may share an address."""
-
-    def __init__(self) -> None:
-        self._taken: defaultdict[str, set[int]] = defaultdict(set)
-
-    def take(self, machine: Machine, count: int, place: Place) -> int:
-        taken = self._taken[machine.address]
-        first = machine.port or max(taken, default=FIRST_PORT - 1) + 1
-        wanted = range(first, first + count)
-        if not taken.isdisjoint(wanted) or wanted.stop + PORTS_PER_AGENT > 65_536:
-            raise KeyProblem(
-                (*place, "port"),
-                f"needs ports {first} to {wanted[-1]} at {machine.address}, which are not all free",
-            )
-        taken.update(wanted)
-        return first
+def _take_ports(ports: defaultdict[str, set[int]], machine: Machine, count: int, at: Place) -> int:
+    """The first of a run of ports, now noted in `ports`, so that hosts may share an address."""
+    taken = ports[machine.address]
+    first = machine.port or max(taken, default=FIRST_PORT - 1) + 1
+    wanted = range(first, first + count)
+    if not taken.isdisjoint(wanted) or wanted.stop + PORTS_PER_AGENT > 65_536:
+        raise KeyProblem(
+            (*at, "port"),
+            f"needs ports {first} to {wanted[-1]} at {machine.address}, which are not all free",
+        )
+    taken.update(wanted)
+    return first

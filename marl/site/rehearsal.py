@@ -100,11 +100,8 @@ class PlantServer:
                 raise wire.Rejected("malformed")
         except wire.Rejected as rejected:
             self.dropped[rejected.args[0]] += 1
-        else:
-            self._take(index, tick, data, frames[0].bytes)
-
-    def _take(self, index: int, tick: int, data: bytes, address: bytes) -> None:
-        inputs = np.frombuffer(data, "<f8")
+            return
+        address, inputs = frames[0].bytes, np.frombuffer(data, "<f8")
         self._inputs[index] = inputs if data and finite(inputs) else None
         if index not in self._present:
             self._present.add(index)

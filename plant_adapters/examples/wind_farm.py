@@ -14,7 +14,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
 
 from plant_adapters.examples.static_objective import ObjectivePlant
 from plant_adapters.files.tables import read_table
@@ -44,10 +43,16 @@ class WindFarm(ObjectivePlant):
         wind_from_deg: float = 270.0,
         noise: float = 0.0,
     ) -> None:
+        from scipy import sparse  # not for an agent on a site, which builds no farm
+
         names = names or [f"turbine-{i}" for i in range(len(positions_m))]
         offsets = positions_m[:, None] - positions_m[None]
         distances = np.hypot(offsets[..., 0], offsets[..., 1])
-        _check_spacing(distances, rotor_diameter_m, names)
+        for i, j in np.argwhere(np.triu(distances < rotor_diameter_m, 1))[:1]:
+            raise ValueError(
+                f"{names[i]!r} and {names[j]!r} stand {distances[i, j]:.3g} m apart, so rotors of"
+                f" {rotor_diameter_m:g} m would touch; positions are in metres"
+            )
         radius = rotor_diameter_m / 2
         self._wakes = sparse.csr_array(_shading(offsets, radius, wake_decay, wind_from_deg) ** 2)
         self._wind_mw = wind_power_mw(rotor_diameter_m, wind_m_per_s)
@@ -120,16 +125,6 @@ def read_layout(path: Path) -> tuple[Floats, list[str] | None]:
 
 def _power_coefficient(induction: Floats) -> Floats:
     return 4 * induction * (1 - induction) ** 2
-
-
-def _check_spacing(distances: Floats, rotor_diameter_m: float, names: Sequence[str]) -> None:
-    close = np.argwhere(np.triu(distances < rotor_diameter_m, 1))
-    if len(close):
-        i, j = close[0]
-        raise ValueError(
-            f"{names[i]!r} and {names[j]!r} stand {distances[i, j]:.3g} m apart, so rotors of"
-            f" {rotor_diameter_m:g} m would touch; positions are in metres"
-        )
 
 
 def _shading(offsets: Floats, radius: float, decay: float, wind_from_deg: float) -> Floats:

@@ -35,7 +35,6 @@ class EnvironmentPlant:
         n = len(self._agents)
         ring = [(a, (a + 1) % n) for a in range(n)]
         self.edges = list(combinations(range(n), 2)) if n <= _MOST_AGENTS_ALL_LINKED else ring
-        self._episode_seeds = np.random.default_rng(0)
 
     def start(self, seed: int) -> Readings:
         self._episode_seeds = np.random.default_rng(seed)

@@ -1,7 +1,7 @@
 """`kind = "objective"`: minimise the sum of a user's own cost functions, one per agent."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, WithJsonSchema
@@ -9,11 +9,10 @@ from pydantic import Field, WithJsonSchema
 from marl.scenario.code import users_object
 from marl.scenario.fields import Matrix, Name, Numbers
 from marl.scenario.kinds import Context, PlantKind
+from plant_adapters.examples.static_objective import ObjectivePlant
 from plant_adapters.interface import Floats, PlantError, ZoneSpec
 
-if TYPE_CHECKING:
-    from plant_adapters.examples.static_objective import ObjectivePlant
-
+_Function = Callable[[Any], Any]
 _REFERENCES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 
 
@@ -24,7 +23,7 @@ class StaticKind(PlantKind):
 
     def exact_cost(
         self,
-        plant: "ObjectivePlant",
+        plant: ObjectivePlant,
         gains: Sequence[Floats],
         biases: Sequence[Floats],
         extras: Mapping[str, Sequence[Floats]],
@@ -44,23 +43,24 @@ class Objective(StaticKind):
     noise: Numbers = Field(0.0, description="Deviation of an error added to each measured cost.")
     names: list[Name] | None = Field(None, description="By default agent-0, agent-1 and so on.")
 
-    def build(self, context: Context) -> "ObjectivePlant":
+    def build(self, context: Context) -> ObjectivePlant:
         from plant_adapters import arrays
-        from plant_adapters.examples.static_objective import ObjectivePlant
 
         starts = _rows("start", self.start)
-        noise = arrays.vector("noise", self.noise, len(starts), "agent")
+        n = len(starts)
+        noise = arrays.vector("noise", self.noise, n, "agent")
         if noise.min() < 0:
             raise ValueError("noise: must not be negative")
-        costs = _Costs(self._functions(context, len(starts)), starts)
-        plant = ObjectivePlant(costs, self._zones(starts), _ring(len(starts)), noise)
+        costs = _joined(self._functions(context, n), starts)
+        ring = [(i, (i + 1) % n) for i in range(n if n > 2 else n - 1)]
+        plant = ObjectivePlant(costs, self._zones(starts), ring, noise)
         try:
             plant.costs(np.hstack(starts))
         except PlantError as error:
             raise ValueError(f"costs: {error}") from error
         return plant
 
-    def _functions(self, context: Context, n: int) -> list[Callable[[Any], Any]]:
+    def _functions(self, context: Context, n: int) -> list[_Function]:
         given = users_object("costs", self.costs, context.folder)
         listed = given if isinstance(given, list | tuple) else [given]
         functions = [users_object("costs", item, context.folder) for item in listed]
@@ -90,33 +90,26 @@ class Objective(StaticKind):
         return zones
 
 
-class _Costs:
+def _joined(functions: Sequence[_Function], starts: Sequence[Floats]) -> Callable[[Floats], Floats]:
     """The user's functions as one function of the flat x, with their faults put into words."""
+    n, ends = len(starts), np.cumsum([start.size for start in starts])
+    is_ragged = len({start.shape for start in starts}) > 1
 
-    def __init__(self, functions: Sequence[Callable[[Any], Any]], starts: Sequence[Floats]) -> None:
-        self._functions = functions
-        self._ends = np.cumsum([start.size for start in starts])
-        shapes = {start.shape for start in starts}
-        self._shape = (len(starts), *shapes.pop()) if len(shapes) == 1 else None
+    def shaped(flat: Floats) -> Floats | list[Floats]:
+        """x in the form of `start`. It is a copy, so that a function may change it."""
+        x = flat.copy()
+        return np.split(x, ends[:-1]) if is_ragged else x.reshape(n, *starts[0].shape)
 
-    def __call__(self, flat: Floats) -> Floats:
+    def all_costs(flat: Floats) -> Floats:
         try:
-            costs = np.concatenate(
-                [np.ravel(f(self._shaped(flat))) for f in self._functions], dtype=float
-            )
+            costs = np.concatenate([np.ravel(f(shaped(flat))) for f in functions], dtype=float)
         except Exception as error:
             raise PlantError(f"a cost function failed: {type(error).__name__}: {error}") from error
-        if len(costs) != len(self._ends):
-            raise PlantError(
-                f"the {len(self._ends)} agents need one cost each, but got {len(costs)} in all"
-            )
+        if len(costs) != n:
+            raise PlantError(f"the {n} agents need one cost each, but got {len(costs)} in all")
         return costs
 
-    def _shaped(self, flat: Floats) -> Floats | list[Floats]:
-        """x in the form of `start`. It is a copy, so that a function may change it."""
-        if self._shape is None:
-            return np.split(flat.copy(), self._ends[:-1])
-        return flat.reshape(self._shape).copy()
+    return all_costs
 
 
 def _rows(key: str, value: Any, *, infinite: bool = False) -> list[Floats]:
@@ -141,7 +134,3 @@ def _limits(key: str, value: Any, starts: Sequence[Floats]) -> list[Floats]:
         arrays.vector(f"{key}[{i}]", row, start.size, "input", infinite=True)
         for i, (row, start) in enumerate(zip(rows, starts, strict=True))
     ]
-
-
-def _ring(n: int) -> list[tuple[int, int]]:
-    return [(i, (i + 1) % n) for i in range(n if n > 2 else n - 1)]

@@ -11,14 +11,15 @@ from marl.learners.static import MAX_INPUTS
 from marl.scenario.fields import StoredMatrix
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.objective import StaticKind
+from plant_adapters.examples.wind_farm import WindFarm, grid_layout, read_layout, wind_power_mw
 from plant_adapters.interface import Floats
 
 if TYPE_CHECKING:
     from marl.sim.job import Snapshot
-    from plant_adapters.examples.wind_farm import WindFarm
 
 # Tuned on the built-in farm without loss, with power in units of the free wind's.
 _ZFO_STEP_SIZE, _ZFO_RADIUS = 0.08, 0.015
+_GRID_KEYS = ("rows", "turbines_per_row", "spacing_m", "row_spacing_m")
 
 
 class Farm(StaticKind):
@@ -39,36 +40,25 @@ class Farm(StaticKind):
         0.0, ge=0, le=100, description="Deviation of a reading, over a lone turbine's power."
     )
 
-    def build(self, context: Context) -> "WindFarm":
-        from plant_adapters.examples.wind_farm import WindFarm
-
+    def build(self, context: Context) -> WindFarm:
         key = "spacing_m" if self.layout is None else "layout"
         positions, names = self._grid() if self.layout is None else self._listed(context)
+        physics = self.model_dump(exclude={"layout", *_GRID_KEYS})
         try:
-            return WindFarm(
-                positions,
-                names=names,
-                rotor_diameter_m=self.rotor_diameter_m,
-                wake_decay=self.wake_decay,
-                wind_m_per_s=self.wind_m_per_s,
-                wind_from_deg=self.wind_from_deg,
-                noise=self.noise,
-            )
+            return WindFarm(positions, names=names, **physics)
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from error
 
     def learner_defaults(self, method: str) -> Mapping[str, Any]:
-        from plant_adapters.examples.wind_farm import wind_power_mw
-
         if method != "zfo":
             return {}
         step_size = _ZFO_STEP_SIZE / wind_power_mw(self.rotor_diameter_m, self.wind_m_per_s)
         return {"step_size": step_size, "radius": _ZFO_RADIUS}
 
-    def best_cost(self, plant: "WindFarm", asked: bool) -> float:
+    def best_cost(self, plant: WindFarm, asked: bool) -> float:
         return -plant.best_power_mw
 
-    def figures(self, plant: "WindFarm", snapshot: "Snapshot") -> Mapping[str, float]:
+    def figures(self, plant: WindFarm, snapshot: "Snapshot") -> Mapping[str, float]:
         greedy = -float(plant.costs(np.concatenate([zone.bias for zone in plant.zones])).sum())
         learned = -float(plant.costs(snapshot.bias[:, 0]).sum())
         return {
@@ -78,18 +68,15 @@ class Farm(StaticKind):
         }
 
     def _grid(self) -> tuple[Floats, None]:
-        from plant_adapters.examples.wind_farm import grid_layout
-
         _check_count("rows", self.rows * self.turbines_per_row)
         across_m = self.row_spacing_m or self.spacing_m
         return grid_layout(self.rows, self.turbines_per_row, self.spacing_m, across_m), None
 
     def _listed(self, context: Context) -> tuple[Floats, list[str] | None]:
         from plant_adapters import arrays
-        from plant_adapters.examples.wind_farm import read_layout
 
         fields = type(self).model_fields
-        for key in ("rows", "turbines_per_row", "spacing_m", "row_spacing_m"):
+        for key in _GRID_KEYS:
             if getattr(self, key) != fields[key].default:
                 raise ValueError(f"{key}: describes a grid, so it cannot go with a layout")
         if isinstance(self.layout, str | PathLike):
