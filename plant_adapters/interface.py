@@ -20,6 +20,10 @@ class PlantError(RuntimeError):
     """The plant failed while running. Bad settings raise `ValueError` instead."""
 
 
+class UnavailableError(ValueError):
+    """Sound settings that cannot be used just now, such as an address that is not up yet."""
+
+
 @dataclass(frozen=True, eq=False)
 class ZoneSpec:
     """All that an agent is told about its zone, with p observations and m inputs."""

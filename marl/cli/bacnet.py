@@ -31,16 +31,20 @@ def release(
     if plant is None:
         print(f"Nothing to release: a {loaded.kind} plant holds no real points.")
         return
+    own = _own_zones(Path(scenario))
     with loaded.blaming("plant", ["bind"]):
         outcome = asyncio.run(
-            release_site(plant.network, plant.journal, plant.setups, plant.safety)
+            release_site(plant.network, plant.journal, plant.setups, plant.safety, own)
         )
     for point in outcome.released:
         print(f"Released {point}.")
+    for zone in outcome.running:
+        print(f"Left {zone} to the process that is driving it.")
     if outcome.failures:
         raise RunError("\n".join(outcome.failures))
-    if not outcome.released:
-        print("Nothing to release: no point holds a value of ours.")
+    if not (outcome.released or outcome.running):
+        scope = "" if own is None else " of this host's zones"
+        print(f"Nothing to release: no point{scope} holds a value of ours.")
 
 
 def check(scenario: SiteFile) -> None:
@@ -62,6 +66,10 @@ def check(scenario: SiteFile) -> None:
     print("\n".join(listings.check_report(plant, zones, steps)))
     if unread := sum(bool(found.sample.error) for zone in zones for found in zone.findings):
         raise RunError(f"{unread} of the site's points could not be read")
+    if misfits := sum(bool(found.misfit) for zone in zones for found in zone.findings):
+        raise RunError(
+            f"the units or value of {misfits} of the site's points do not fit their role"
+        )
 
 
 def emulate(
@@ -71,7 +79,10 @@ def emulate(
     port: Annotated[
         int, Option(min=0, max=65000, help="The first device's UDP port; 0 for any free ones.")
     ] = 47811,
-    dt_s: Annotated[float, Option(help="Seconds on the wall clock for each step.")] = 0.1,
+    dt_s: Annotated[
+        float | None,
+        Option(help="Seconds on the wall clock for each step.  [default: 0.1; on a trunk, 60]"),
+    ] = None,
     site: Annotated[Path | None, Option(help="Write a site file for the devices here.")] = None,
     fault: Annotated[
         list[str] | None,
@@ -85,18 +96,38 @@ def emulate(
     fahrenheit: Annotated[bool, Option("--fahrenheit", help="Serve temperatures in °F.")] = False,
     steps: Annotated[int | None, Option(min=0, help="Stop after so many.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="Of the rooms' noise.")] = 0,
+    trunk_baud: Annotated[
+        int | None,
+        Option(min=9600, max=115_200, help="Put the devices on an MS/TP trunk behind a router."),
+    ] = None,
 ) -> None:
     """Serve simulated thermostats as BACnet/IP devices on loopback, until Ctrl-C."""
     import asyncio
 
     from marl.cli.emulation import Emulation, serve
 
+    if dt_s is None:
+        dt_s = 60.0 if trunk_baud else 0.1
     if not 0.001 <= dt_s <= 86_400:
         raise InputError("--dt-s: must be between 0.001 and 86400")
     if not 0 <= loss <= 1:
         raise InputError("--loss: must be between 0 and 1")
     units = "degrees-fahrenheit" if fahrenheit else "degrees-celsius"
-    asyncio.run(serve(Emulation(scenario, port, dt_s, site, fault or [], loss, units, steps, seed)))
+    faults = fault or []
+    asyncio.run(
+        serve(Emulation(scenario, port, dt_s, site, faults, loss, units, steps, seed, trunk_baud))
+    )
+
+
+def _own_zones(scenario: Path) -> list[str] | None:
+    """The zones of the host whose bundle has this file. None if it is in no bundle."""
+    from marl.site.bundle import SCENARIO_FILE, SECRET_FILE, SITE_FILE, read_site
+
+    beside = [scenario.parent / name for name in (SITE_FILE, SECRET_FILE)]
+    if scenario.name != SCENARIO_FILE or not all(path.exists() for path in beside):
+        return None
+    site = read_site(beside[0])
+    return [agent.name for agent in site.agent if agent.host == site.holder]
 
 
 def _bacnet_plant(scenario: "Scenario", out: Path | None) -> "BacnetPlant | None":

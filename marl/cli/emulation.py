@@ -15,6 +15,7 @@ from marl.scenario.kinds import Context
 from marl.scenario.kinds.emulated import site_keys
 from marl.scenario.kinds.thermostat import Thermostat
 from plant_adapters.bacnet.emulator import Emulator, Fault
+from plant_adapters.bacnet.trunk import NETWORK
 from plant_adapters.files.text import printable
 
 _WATCH_S = 0.2  # between looks for a signal
@@ -30,6 +31,7 @@ class Emulation(NamedTuple):
     units: str
     steps: int | None
     seed: int
+    baud: int | None
 
 
 async def serve(request: Emulation) -> None:
@@ -46,7 +48,9 @@ async def serve(request: Emulation) -> None:
     except ValueError as error:
         raise InputError(f"--fault: {error}") from error
     try:
-        emulator = Emulator(building, request.port, faults, request.loss, request.units)
+        emulator = Emulator(
+            building, request.port, faults, request.loss, request.units, request.baud
+        )
     except ValueError as error:
         raise InputError(str(error).replace("bind:", "--port:", 1)) from error
     with closing(emulator), Interrupts(patient=True) as interrupts:
@@ -54,11 +58,17 @@ async def serve(request: Emulation) -> None:
         if request.site:
             keys = site_keys(kind, plant, emulator.addresses)
             zones, timing = keys.pop("zone"), {"dt_s": request.dt_s, "speedup": speedup}
+            for zone, device in zip(zones, emulator.devices, strict=True):
+                zone["device"] = device.number
+            if emulator.trunk:
+                keys["routers"] = {str(NETWORK): emulator.trunk.router}
             tables = {"plant": {"kind": "bacnet", **timing, **keys}, "zone": zones}
             tables["network"] = {"edges": [list(map(int, wall)) for wall in building.edges]}
             write_new(request.site, tomli_w.dumps(tables))
         for name, address in zip(building.names, emulator.addresses, strict=True):
             print(f"{printable(name)}: {address}")
+        if emulator.trunk:
+            print(f"Their router is {emulator.trunk.router}.")
         print(f"Serving at {speedup:g} times real time. Ctrl-C stops.", flush=True)
         await _step(emulator, request, interrupts)
     writes = sum(device.writes for device in emulator.devices)

@@ -17,8 +17,8 @@ _OFFICE_HOURS = 50  # a week
 
 def point_table(points: Sequence[ListedPoint]) -> list[str]:
     rows = [("device", "object", "units", "name")]
-    rows += [(_text(p.device), p.object, _text(p.units), p.name) for p in points]
-    numbered = any(point.device is not None for point in points)
+    rows += [(p.controller or _text(p.device), p.object, _text(p.units), p.name) for p in points]
+    numbered = any(point.device is not None or point.controller for point in points)
     return _aligned([row if numbered else row[1:] for row in rows])
 
 
@@ -45,6 +45,7 @@ def check_report(plant: BacnetPlant, zones: Sequence[ZoneSurvey], steps: int) ->
     lines = []
     for zone in zones:
         lines.append(printable(f"{zone.name}: {'not ready' if zone.problems else 'ready'}"))
+        lines += [f"  {note}" for note in zone.devices]
         lines += _aligned([_finding(found, zone.findings[0]) for found in zone.findings])
         lines += [f"  ! {problem}" for problem in zone.problems]
     safety, ready = plant.safety, sum(not zone.problems for zone in zones)
@@ -75,6 +76,7 @@ def _finding(found: Finding, first: Finding) -> tuple[str, ...]:
         slots = enumerate(sample.slots or (), start=1)
         notes += [f"priority {slot} holds {value:g}" for slot, value in slots if value is not None]
         notes += [] if sample.default is None else [f"default {sample.default:g}"]
+    notes += [f'"{found.name}"'] if found.name else []
     return "", found.key, name, _text(sample.value), _text(sample.units), ", ".join(notes)
 
 

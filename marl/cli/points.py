@@ -13,7 +13,7 @@ from marl.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
-    from plant_adapters.bacnet.network.client import NetworkAccess
+    from plant_adapters.bacnet.network.routing import NetworkAccess
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ Draft = Annotated[Path | None, Option(help="Write a draft site file here.")]
 
 
 def points(
-    file: Annotated[Path, Argument(help="A VOLTTRON registry or an EDE file.")],
+    file: Annotated[Path, Argument(help="A VOLTTRON registry, a Niagara export or an EDE file.")],
     as_json: AsJson = False,
     site: Draft = None,
     address: Annotated[
@@ -68,7 +68,8 @@ def discover(
     from marl.cli import listings
     from plant_adapters.bacnet import names
     from plant_adapters.bacnet.commissioning import discovery
-    from plant_adapters.bacnet.network.client import NetworkAccess, SilenceError
+    from plant_adapters.bacnet.network.requests import SilenceError
+    from plant_adapters.bacnet.network.routing import NetworkAccess
 
     if not 0 < wait_s <= 60:
         raise InputError("--wait-s: must be above 0 and at most 60")
@@ -109,7 +110,10 @@ def _placed(listed: list["ListedPoint"], places: list[str]) -> list["ListedPoint
     from marl.scenario.validation import suggestion
     from plant_adapters.bacnet.names import parse_address
 
-    devices, addresses = {str(point.device) for point in listed}, {}
+    def device_of(point: "ListedPoint") -> str:
+        return point.controller if point.device is None and point.controller else str(point.device)
+
+    devices, addresses = set(map(device_of, listed)), {}
     for place in places:
         device, _, address = (part.strip() for part in place.rpartition("="))
         device = device or (next(iter(devices)) if len(devices) == 1 else "")
@@ -121,7 +125,7 @@ def _placed(listed: list["ListedPoint"], places: list[str]) -> list["ListedPoint
             )
             raise InputError(f"--address {place}: {advice}")
         addresses[device] = _parsed("--address", parse_address, address)
-    return [replace(point, address=addresses.get(str(point.device))) for point in listed]
+    return [replace(point, address=addresses.get(device_of(point))) for point in listed]
 
 
 def _write_draft(

@@ -1,7 +1,7 @@
 """A small BACnet/IP device for the emulator: Who-Is, reads and writes, and no segmentation.
 
-It stands on bacpypes3's link and network layers, and encodes each value once. bacpypes3's own
-objects take several milliseconds to answer one poll, far more than a step of the rooms.
+It encodes each value once. bacpypes3's own objects take several milliseconds to answer one poll,
+far more than a step of the rooms.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from bacpypes3 import apdu, comm
+from bacpypes3 import apdu
 from bacpypes3.basetypes import (
     EngineeringUnits,
     ErrorClass,
@@ -21,7 +21,6 @@ from bacpypes3.basetypes import (
 )
 from bacpypes3.constructeddata import AnyAtomic, Sequence
 from bacpypes3.errors import ExecutionError, ObjectError, PropertyError
-from bacpypes3.ipv4.service import BIPNormal
 from bacpypes3.pdu import PDU, PDUData
 from bacpypes3.primitivedata import (
     Boolean,
@@ -37,6 +36,7 @@ from bacpypes3.primitivedata import (
 
 from plant_adapters.bacnet.names import MAX_INSTANCE, SLOTS, Bind
 from plant_adapters.bacnet.network.codec import Ref
+from plant_adapters.bacnet.network.frames import Endpoint, Frame, frame_in
 from plant_adapters.bacnet.network.link import UdpLink
 
 _SERVICE = apdu.ConfirmedServiceChoice
@@ -60,23 +60,27 @@ class Object:
         return next((value for value in self.slots or () if value is not None), self.value)
 
 
-class Device(comm.Client):  # type: ignore[misc]
-    """Answers on loopback until closed. Make it inside a running loop."""
+class Device:
+    """Answers on loopback until closed. Make it inside a running loop.
 
-    def __init__(self, name: str, number: int, objects: dict[str, Object], port: int = 0) -> None:
-        super().__init__()
+    With no `port` it has no socket, and is reached through `respond`.
+    """
+
+    def __init__(
+        self, name: str, number: int, objects: dict[str, Object], port: int | None = 0
+    ) -> None:
         self.name, self.identifier, self.objects = name, f"device,{number}", objects
         self.loss = 0.0  # the chance of losing each datagram, in or out
         self.reads_multiple = True
         self.max_apdu = 480
         self.writes = 0
-        self._number, self._chance = number, random.Random(number)
-        self._link = UdpLink(Bind("127.0.0.1", port), BIPNormal(), self)
-        self._link.passes = lambda: self._chance.random() >= self.loss
-        self.address = self._link.address
+        self.number, self._chance = number, random.Random(number)
+        self._link = None if port is None else UdpLink(Bind("127.0.0.1", port), self._receive)
+        self.address = self._link.address if self._link else ""
 
     def close(self) -> None:
-        self._link.close()
+        if self._link:
+            self._link.close()
 
     def properties(self, name: str) -> dict[str, Typed | list[Typed]]:
         if name in (self.identifier, f"device,{MAX_INSTANCE}"):
@@ -117,23 +121,32 @@ class Device(comm.Client):  # type: ignore[misc]
         elif value is not None:
             point.value = value
 
-    async def confirmation(self, pdu: PDU) -> None:
-        """Take a message from the network layer."""
-        request = apdu.APDU.decode(pdu)
+    def respond(self, message: bytes) -> bytes | None:
+        """The answer to an application message, unless it needs none or either is lost."""
+        if self._chance.random() < self.loss:
+            return None
+        request, reply = apdu.APDU.decode(PDU(message)), None
         if isinstance(request, apdu.ConfirmedRequestPDU):
-            await self.request(self.answer(request).encode())
+            reply = self.answer(request)
         elif getattr(request, "apduService", None) == apdu.UnconfirmedServiceChoice.whoIs:
             asked = apdu.APCISequence.decode(request)
             low, high = asked.deviceInstanceRangeLowLimit, asked.deviceInstanceRangeHighLimit
-            if low is None or low <= self._number <= high:
-                hello = apdu.IAmRequest(
+            if low is None or low <= self.number <= high:
+                reply = apdu.IAmRequest(
                     iAmDeviceIdentifier=self.identifier,
                     maxAPDULengthAccepted=self.max_apdu,
                     segmentationSupported="no-segmentation",
                     vendorID=_VENDOR,
-                    destination=pdu.pduSource,
-                )
-                await self.request(hello.encode().encode())
+                ).encode()
+        if reply is None or self._chance.random() < self.loss:
+            return None
+        return bytes(reply.encode().pduData)
+
+    def _receive(self, data: bytes, sender: Endpoint) -> None:
+        match frame_in(data, sender):
+            case Frame(message=None) as frame, origin:
+                if self._link and (reply := self.respond(frame.payload)):
+                    self._link.send(Frame(reply, frame.source).encode(), origin)
 
     def answer(self, request: apdu.APDU) -> apdu.APDU:
         service = request.apduService

@@ -1,4 +1,4 @@
-"""Simulated thermostats served as BACnet/IP devices on loopback, one port each."""
+"""Simulated thermostats served as BACnet/IP devices on loopback, or on a trunk behind a router."""
 
 import re
 from collections.abc import Container, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from plant_adapters.bacnet.device import Device, Object
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, SLOTS
 from plant_adapters.bacnet.sensing import SCALES
+from plant_adapters.bacnet.trunk import Trunk
 from plant_adapters.buildings.measurements import Building
 
 MAX_DEVICES = 500
@@ -78,7 +79,7 @@ class EmulatedThermostat(Device):
         self,
         name: str,
         number: int,
-        port: int = 0,
+        port: int | None = 0,
         units: str = "degrees-celsius",
         commandable: bool = True,
     ) -> None:
@@ -131,8 +132,12 @@ class Emulator:
         faults: Sequence[Fault] = (),
         loss: float = 0.0,
         units: str = "degrees-celsius",
+        baud: int | None = None,
     ) -> None:
-        """Ports count up from `first_port`, or are any free ones for 0."""
+        """Ports count up from `first_port`, or are any free ones for 0.
+
+        With a `baud` rate the devices share an MS/TP trunk, and only its router has a port.
+        """
         if len(building.names) > MAX_DEVICES:
             raise ValueError(f"the emulator serves up to {MAX_DEVICES} zones")
         self.building, self._faults, self._loss = building, faults, loss
@@ -140,13 +145,15 @@ class Emulator:
         plain = {fault.zone for fault in faults if fault.kind == "no-priority-array"}
         try:
             for k, name in enumerate(building.names):
-                port = first_port and first_port + k
+                port = None if baud else first_port and first_port + k
                 device = EmulatedThermostat(name, FIRST_DEVICE + k, port, units, name not in plain)
                 self.devices.append(device)
         except ValueError:
-            self.close()
+            for device in self.devices:
+                device.close()
             raise
-        self.addresses = [device.address for device in self.devices]
+        self.trunk = Trunk(self.devices, baud, first_port) if baud else None
+        self.addresses = self.trunk.addresses if self.trunk else [d.address for d in self.devices]
         self._show()
 
     def step(self) -> None:
@@ -156,6 +163,8 @@ class Emulator:
         self._show()
 
     def close(self) -> None:
+        if self.trunk:
+            self.trunk.close()
         for device in self.devices:
             device.close()
 

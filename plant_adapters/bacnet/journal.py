@@ -7,21 +7,23 @@ that it is found whether or not the run's folder is named, and by the next run t
 import json
 import os
 import re
+import threading
 import time
-from collections.abc import Callable, Container, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from plant_adapters.bacnet.budget import WriteBudget
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.interface import PlantError
 
-VERSION = 1
+VERSION = 2  # version 1 had no devices, and reads as it is
 _MAX_BYTES = 2**16
 
 # Replaces a file's content durably, and all at once.
@@ -34,6 +36,9 @@ class JournalEntry(BaseModel):
     saved_s: float = 0.0
     held: list[WritablePoint] = []
     budgets: dict[str, WriteBudget] = {}  # by object, so that the daily cap outlasts a restart
+    devices: dict[str, int] = {}  # the instance at each of the zone's addresses
+    # Whether a run of this site wrote it, so that a point which it does not list was left free.
+    vouches: bool = Field(default=False, exclude=True)
 
 
 def user_folder() -> Path:
@@ -63,29 +68,43 @@ class Journal:
     def names_of_run(self) -> set[str]:
         return {path.name for path in _files(self.run_folder)}
 
-    def names_of_site(self, zones: Container[str]) -> set[str]:
-        """The user's files for these zones, and for any that the site file no longer lists."""
+    def names_of_site(self) -> set[str]:
+        """The user's files for this site, whether or not its file still lists their zones."""
         names = set()
         for path in _files(self.user_folder):
             with suppress(ValueError):
-                if path.name in zones or _read(path).site == self.site:
+                if _read(path).site == self.site:
                     names.add(path.name)
         return names
+
+    def held_objects(self) -> dict[tuple[int, str], set[str]]:
+        """The site's files that hold each object, by its device's instance and its name."""
+        holders = defaultdict(set)
+        for name in self.names_of_run() | self.names_of_site():
+            with suppress(ValueError):
+                entry = self.read(name)
+                for address, held in (writable.point for writable in entry.held):
+                    if address in entry.devices:
+                        holders[entry.devices[address], held].add(name)
+        return dict(holders)
 
     def read(self, name: str) -> JournalEntry:
         """The newest copy that holds anything. `ValueError` if only an unreadable one might."""
         entries, errors = [], []
-        for path in (folder / name for folder in self.folders):
+        for folder in self.folders:
             try:
-                if os.path.exists(path):
-                    entries.append(_read(path))
+                if os.path.exists(folder / name):
+                    entries.append(entry := _read(folder / name))
+                    of_run = bool(self.run_folder) and folder == self.folders[0]
+                    entry.vouches = of_run or entry.site == self.site or bool(entry.held)
             except ValueError as error:
                 errors.append(error)
         if errors and not any(entry.held for entry in entries):
             raise errors[0]
-        return max(
-            entries, key=lambda entry: (bool(entry.held), entry.saved_s), default=JournalEntry()
-        )
+        entries.sort(key=lambda entry: (bool(entry.held), entry.saved_s))
+        # Another site may have used the same address, for a device on another network.
+        own = [entry for entry in entries if entry.vouches] or [JournalEntry()]
+        return own[-1].model_copy(update={"budgets": entries[-1].budgets} if entries else {})
 
 
 class ZoneJournal(ExitStack):
@@ -96,12 +115,13 @@ class ZoneJournal(ExitStack):
 
         super().__init__()
         self._journal, self._name = journal, name
-        self._saved: list[WritablePoint] | None = None
+        self._saving = threading.Lock()
+        self._saved: tuple[list[WritablePoint], dict[str, int]] | None = None
         for folder in journal.folders:
             try:
                 if create:
                     folder.mkdir(parents=True, exist_ok=True)
-                lock = os.open((folder / name).with_suffix(".lock"), os.O_CREAT, 0o644)
+                lock = os.open((folder / name).with_suffix(".lock"), os.O_CREAT * create, 0o644)
                 self.callback(os.close, lock)
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -112,24 +132,44 @@ class ZoneJournal(ExitStack):
             except OSError:
                 continue  # `save` says so, if this folder matters
 
+    def __str__(self) -> str:
+        copies = (folder / self._name for folder in self._journal.folders)
+        return " and ".join(str(path) for path in copies if os.path.exists(path))
+
     def read(self) -> JournalEntry:
         return self._journal.read(self._name)
 
-    def is_behind(self, writables: Iterable[WritablePoint]) -> bool:
+    def is_behind(self, writables: Iterable[WritablePoint], devices: Mapping[str, int]) -> bool:
         held = [writable for writable in writables if writable.held]
-        return bool(self._journal.folders) and held != self._saved
+        return bool(self._journal.folders) and (held, devices) != self._saved
 
-    def save(self, writables: Iterable[WritablePoint], budgets: dict[str, WriteBudget]) -> None:
+    def save(
+        self,
+        writables: Iterable[WritablePoint],
+        budgets: dict[str, WriteBudget],
+        devices: dict[str, int],
+    ) -> None:
         """Record those of `writables` that are held. `OSError` says that the first copy failed."""
-        journal, held = self._journal, [writable for writable in writables if writable.held]
-        entry = JournalEntry(site=journal.site, saved_s=time.time(), held=held, budgets=budgets)
-        for index, folder in enumerate(journal.folders):
+        with self._saving:  # a save whose caller has given up may still be under way
+            held = [deepcopy(writable) for writable in writables if writable.held]
+            self._write(self._name, JournalEntry(held=held, budgets=budgets, devices=devices))
+            self._saved = held, devices
+
+    def set_aside(self, entry: JournalEntry, instance: int) -> None:
+        """Keep what is held in a device that the zone no longer has, for `marl release`."""
+        self._write(self._name.removesuffix("json") + f"device-{instance}.json", entry)
+
+    def _write(self, name: str, entry: JournalEntry) -> None:
+        stamp = {"version": VERSION, "site": self._journal.site, "saved_s": time.time()}
+        text = entry.model_copy(update=stamp).model_dump_json(indent=1)
+        for index, folder in enumerate(self._journal.folders):
             try:
-                journal.write(folder / self._name, entry.model_dump_json(indent=1))
+                self._journal.write(folder / name, text)
             except OSError:
                 if index == 0:
                     raise
-        self._saved = deepcopy(held)
+                with suppress(OSError):  # an outdated copy would say that all is clear
+                    (folder / name).unlink()
 
 
 def _files(folder: Path | None) -> list[Path]:

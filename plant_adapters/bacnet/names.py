@@ -1,6 +1,7 @@
 """Addresses, objects and units, from the ways people write them to one spelling each."""
 
 import re
+import unicodedata
 from functools import cache
 from ipaddress import IPv4Address, IPv4Interface
 from typing import NamedTuple
@@ -33,6 +34,8 @@ _UNIT_SPELLINGS = {
     **dict.fromkeys(("f", "degf", "degreesf", "fahrenheit"), "degrees-fahrenheit"),
     **dict.fromkeys(("k", "kelvin"), "degrees-kelvin"),
     **dict.fromkeys(("pct", "percentage"), "percent"),
+    "deltaf": "delta-degrees-fahrenheit",
+    **dict.fromkeys(("deltac", "deltak"), "delta-degrees-kelvin"),
     "percentrh": "percent-relative-humidity",
     "w": "watts",
     "kw": "kilowatts",
@@ -148,7 +151,8 @@ def unit_name(units: str | int) -> str | None:
     """The standard name of a unit's name, symbol or number; None for no or unknown units."""
     if isinstance(units, int):
         units = str(EngineeringUnits(units)) if 0 <= units < 2**16 else ""
-    key = plain(units.replace("%", "percent").replace("³", "3").replace("º", ""))
+    units = unicodedata.normalize("NFKC", units.replace("º", ""))
+    key = plain(units.replace("%", "percent").replace("Δ", "delta"))
     name = _UNIT_SPELLINGS.get(key) or _names(EngineeringUnits).get(key)
     return None if name == "no-units" else name
 

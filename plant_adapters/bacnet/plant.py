@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from plant_adapters.bacnet.journal import Journal
-from plant_adapters.bacnet.network.client import Client, NetworkAccess
+from plant_adapters.bacnet.journal import Journal, journal_name
+from plant_adapters.bacnet.network.client import Client
+from plant_adapters.bacnet.network.directory import Directory
+from plant_adapters.bacnet.network.routing import NetworkAccess
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.supervisor import ZoneSupervisor
 from plant_adapters.bacnet.zone import BacnetZone
@@ -29,22 +31,37 @@ class BacnetPlant:
         self.network, self.safety, self.journal = network, safety, journal
         self.zones = [ZoneSupervisor(setup, safety, dt_s).spec for setup in setups]
         self._clock = clock
-        self._client: Client | None = None
+        self._devices: Directory | None = None
+        self._held: dict[tuple[int, str], set[str]] = {}  # by earlier runs
         self._open: list[BacnetZone] = []
 
     async def open(self, index: int) -> BacnetZone:
         """Sends nothing, so a silent device delays no start."""
-        self._client = self._client or Client(self.network)
+        if self._devices is None:
+            self._devices = Directory(Client(self.network), self.network.instances)
+            self._held = self.journal.held_objects() if self.safety.write else {}
         setup = self.setups[index]
-        zone = BacnetZone(self._client, self.journal, setup, self.safety, self.dt_s, self._clock)
+        self._check_unheld(setup)
+        zone = BacnetZone(self._devices, self.journal, setup, self.safety, self.dt_s, self._clock)
         self._open.append(zone)
         return zone
 
     async def aclose(self) -> None:
         """Release every zone at once. `PlantError` lists the points that may still be held."""
         ends = await asyncio.gather(*(zone.close() for zone in self._open), return_exceptions=True)
-        client, self._client, self._open = self._client, None, []
-        if client:
-            await client.aclose()
+        devices, self._devices, self._open = self._devices, None, []
+        if devices:
+            await devices.client.aclose()
         if failures := [str(end) for end in ends if end]:
             raise PlantError("\n".join(failures))
+
+    def _check_unheld(self, setup: ZoneSetup) -> None:
+        """A value that was left in a device under its old address must not pass for a baseline."""
+        for point in setup.controls:
+            instance = self.network.instances.get(point.address)
+            holders = set() if instance is None else self._held.get((instance, point.object), set())
+            if holders - {journal_name(setup.controls[0])}:
+                raise PlantError(
+                    f"{setup.name}: an earlier run left a value in device {instance}, at its old "
+                    "address; run marl release"
+                )

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from plant_adapters.bacnet.names import SLOTS, Point, unit_name
-from plant_adapters.bacnet.network.client import Client, SilenceError
 from plant_adapters.bacnet.network.codec import Answer, Ref, Refusal
+from plant_adapters.bacnet.network.directory import Directory
+from plant_adapters.bacnet.network.requests import SilenceError
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.writable import Write
 
@@ -19,22 +20,22 @@ _FLAGS = {1: "is in fault", 2: "is overridden locally", 3: "is out of service"} 
 
 
 async def poll(
-    client: Client, sensors: Iterable[Point], controls: Iterable[Point] = ()
+    devices: Directory, sensors: Iterable[Point], controls: Iterable[Point] = ()
 ) -> dict[Point, Sample]:
     """Read the points, all devices at once. One that cannot be read gets an `error`."""
     wanted: dict[str, dict[Point, tuple[str, ...]]] = defaultdict(dict)
     for points, properties in ((sensors, _SENSOR), (controls, _CONTROL)):
         for point in points:
             wanted[point.address][point] = properties
-    found = await asyncio.gather(*(_poll_device(client, *device) for device in wanted.items()))
+    found = await asyncio.gather(*(_poll_device(devices, *device) for device in wanted.items()))
     return {point: sample for samples in found for point, sample in samples.items()}
 
 
-async def send(client: Client, write: Write) -> str | None:
+async def send(devices: Directory, write: Write) -> str | None:
     """Write, and give the device's reason if it refuses. May raise `SilenceError`."""
     point = write.point
     ref = Ref(point.object, write.property)
-    refusal = await client.write(point.address, ref, write.value, write.priority)
+    refusal = await devices.write(point.address, ref, write.value, write.priority)
     return f"{point.object}: refuses the write ({refusal.reason})" if refusal else None
 
 
@@ -51,11 +52,11 @@ def units_in(answer: Answer | None) -> str | None:
 
 
 async def _poll_device(
-    client: Client, address: str, wanted: Mapping[Point, tuple[str, ...]]
+    devices: Directory, address: str, wanted: Mapping[Point, tuple[str, ...]]
 ) -> dict[Point, Sample]:
     refs = [Ref(point.object, name) for point, names in wanted.items() for name in names]
     try:
-        answers = iter(await client.read(address, refs))
+        answers = iter(await devices.read(address, refs))
     except SilenceError as error:
         return dict.fromkeys(wanted, Sample(error=str(error), silent=True))
     return {

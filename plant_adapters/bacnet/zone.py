@@ -6,10 +6,11 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from plant_adapters.bacnet.journal import Journal, ZoneJournal, journal_name
-from plant_adapters.bacnet.network.client import Client, SilenceError
+from plant_adapters.bacnet.journal import Journal, JournalEntry, ZoneJournal, journal_name
+from plant_adapters.bacnet.network.directory import Directory
+from plant_adapters.bacnet.network.requests import SilenceError
 from plant_adapters.bacnet.polling import poll, send
-from plant_adapters.bacnet.release import release, release_round
+from plant_adapters.bacnet.release import deadline, release, release_round
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.supervisor import Move, ZoneSupervisor
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 log = logging.getLogger(__package__)
 
+GRACE_S = 10.0  # on closing: for the operation under way, and again for the last journal entry
+
 
 class BacnetZone:
     """A `Zone`. Its operations run one at a time and to their end, even if a caller gives up, so
@@ -29,14 +32,14 @@ class BacnetZone:
 
     def __init__(
         self,
-        client: Client,
+        devices: Directory,
         journal: Journal,
         setup: ZoneSetup,
         safety: Safety,
         dt_s: float,
         clock: Callable[[], float],
     ) -> None:
-        self._client, self._setup, self._safety, self._clock = client, setup, safety, clock
+        self._devices, self._setup, self._safety, self._clock = devices, setup, safety, clock
         self._supervisor = ZoneSupervisor(setup, safety, dt_s)
         self._running: asyncio.Task[Any] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -46,8 +49,11 @@ class BacnetZone:
         self._said: dict[str, str | None] = {}
         name = journal_name(setup.controls[0])
         self._journal = self._open(journal, name) if safety.write else None
-        if not safety.write and journal.read(name).held:
-            log.warning("%s: an earlier run left a value in place; run marl release", setup.name)
+        if not safety.write:
+            entry = journal.read(name)
+            devices.recalling(entry.devices)
+            if entry.held:
+                log.warning("%s: an earlier run left a value; run marl release", setup.name)
 
     async def read(self) -> Readings:
         return await self._in_turn(self._read)
@@ -65,9 +71,10 @@ class BacnetZone:
         page = ZoneJournal(journal, name)
         try:
             entry = page.read()
-            self._leftovers = entry.held
+            self._devices.recalling(entry.devices)
+            self._leftovers = self._still_ours(page, entry)
             self._supervisor.budgets |= entry.budgets
-            page.save(self._leftovers, self._supervisor.budgets)
+            page.save(self._leftovers, self._supervisor.budgets, self._instances())
         except OSError as error:
             page.close()
             raise PlantError(f"cannot keep a journal in {journal.folders[0]}: {error}") from error
@@ -76,22 +83,43 @@ class BacnetZone:
             raise
         return page
 
+    def _still_ours(self, page: ZoneJournal, entry: JournalEntry) -> list[WritablePoint]:
+        """What an earlier run left, unless the site file has since put another device there."""
+        for address in {writable.point.address for writable in entry.held} & entry.devices.keys():
+            if (old := entry.devices[address]) != self._devices.instances[address]:
+                page.set_aside(entry, old)
+                log.warning(
+                    "%s: device %d may hold a value; run marl release", self._setup.name, old
+                )
+                return []
+        return entry.held
+
+    def _instances(self) -> dict[str, int]:
+        """The device at each address that the zone uses or holds, as far as it is known."""
+        points = [*self._setup.sensors, *(writable.point for writable in self._writables())]
+        points += filter(None, [self._setup.heartbeat])
+        known = self._devices.instances
+        return {at: number for at, _ in points if (number := known.get(at)) is not None}
+
     async def _in_turn(self, operation: Callable[[], Coroutine[Any, Any, T]]) -> T:
         while self._running and not self._running.done():
             await asyncio.wait([self._running])
         if self._closing:
             raise PlantError(f"zone {self._setup.name} is closed")
         self._running = task = asyncio.create_task(operation())
-        return await asyncio.shield(task)
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise PlantError(f"zone {self._setup.name} is closed")
+        return task.result()
 
     async def _read(self) -> Readings:
         setup, supervisor = self._setup, self._supervisor
         for _ in range(2):  # one round to release, and one to see that it worked
-            if self._leftovers and not await release_round(self._client, self._leftovers, {}, []):
+            if self._leftovers and not await release_round(self._devices, self._leftovers, {}, []):
                 log.info("%s: released what an earlier run left", setup.name)
                 self._leftovers = []
         controls = [*setup.controls, *filter(None, [setup.heartbeat])]
-        samples = await poll(self._client, setup.sensors, controls)
+        samples = await poll(self._devices, setup.sensors, controls)
         if setup.heartbeat:
             self._pulse = samples[setup.heartbeat]
         if self._leftovers:  # its value must not pass for a baseline
@@ -117,14 +145,14 @@ class BacnetZone:
             write = supervisor.start(move)
             refusal = await self._record() if move.value is not None else None
             try:
-                refusal = refusal or await send(self._client, write)
+                refusal = refusal or await send(self._devices, write)
             except SilenceError:
                 answered = False
             if refusal or not answered:
                 supervisor.failed(refusal, self._clock())
                 break
         if answered:
-            supervisor.confirm(await poll(self._client, (), self._setup.controls), self._clock())
+            supervisor.confirm(await poll(self._devices, (), self._setup.controls), self._clock())
         await self._record()
         self._report()
 
@@ -140,17 +168,21 @@ class BacnetZone:
         rest = float(point.object.startswith("multi-state"))  # states count from 1
         write = Write(point, "present-value", rest + (pulse.value == rest), priority)
         with suppress(SilenceError):
-            failure = failure or await send(self._client, write)
+            failure = failure or await send(self._devices, write)
             self._say("heartbeat", failure and f"no heartbeat: {failure}", logging.WARNING)
 
     async def _close(self) -> None:
         if self._running:
+            await asyncio.wait([self._running], timeout=GRACE_S if self._journal else 0)
+            self._running.cancel()  # which ends its requests at once
             await asyncio.wait([self._running])
         if self._journal is None:
             return
         with self._journal:
-            outcome = await release(self._client, self._writables())
-            await self._record()
+            devices = self._devices
+            outcome = await release(devices, self._writables(), deadline(devices.network))
+            with suppress(TimeoutError):  # the journal then lists more than is held
+                await asyncio.wait_for(self._record(), GRACE_S)
         if outcome.failures:
             raise PlantError(f"{'; '.join(outcome.failures)}; run marl release")
 
@@ -159,11 +191,15 @@ class BacnetZone:
 
     async def _record(self) -> str | None:
         """Bring the journal up to date, or say why it cannot be."""
-        writables = self._writables()
+        writables, budgets, instances = (
+            self._writables(),
+            self._supervisor.budgets,
+            self._instances(),
+        )
         try:
-            if self._journal and self._journal.is_behind(writables):
+            if self._journal and self._journal.is_behind(writables, instances):
                 # A memory card can take long enough to make other zones' requests time out.
-                await asyncio.to_thread(self._journal.save, writables, self._supervisor.budgets)
+                await asyncio.to_thread(self._journal.save, writables, budgets, instances)
         except OSError as error:
             return f"the journal cannot be written: {error.strerror}"
         return None

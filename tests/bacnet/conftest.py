@@ -67,7 +67,7 @@ class Room:
         """Lose the process, as far as the devices and the journal can tell."""
         self.plants.remove(self.plant)
         self.zone._journal.close()
-        await self.plant._client.aclose()
+        await self.plant._devices.client.aclose()
 
 
 @pytest.fixture

@@ -9,18 +9,23 @@ from contextlib import closing
 import pytest
 from bacpypes3 import apdu, comm
 from bacpypes3.app import Application
+from bacpypes3.ipv4.bvll import BVLLCodec
 from bacpypes3.ipv4.service import BIPBBMD
 from bacpypes3.local.analog import AnalogValueObjectCmd
 from bacpypes3.local.device import DeviceObject
-from bacpypes3.pdu import Address, IPv4Address
+from bacpypes3.netservice import NetworkServiceAccessPoint, NetworkServiceElement
+from bacpypes3.pdu import PDU, Address, IPv4Address
 from bacpypes3.vlan import VirtualNetwork, VirtualNode
 from udp_ports import free_port
 
 from plant_adapters.bacnet.commissioning.discovery import discover
 from plant_adapters.bacnet.names import Bind, Point
-from plant_adapters.bacnet.network.client import Client, NetworkAccess, SilenceError
+from plant_adapters.bacnet.network.client import Client
 from plant_adapters.bacnet.network.codec import Ref, Refusal
+from plant_adapters.bacnet.network.frames import endpoint_in
 from plant_adapters.bacnet.network.link import UdpLink
+from plant_adapters.bacnet.network.requests import SilenceError
+from plant_adapters.bacnet.network.routing import NetworkAccess
 from plant_adapters.bacnet.polling import poll
 
 ANY = Bind("127.0.0.1", 0)
@@ -46,12 +51,31 @@ async def behind_router():
     device.nsap.bind(VirtualNode(Address(12), bus), address=Address(12))
     port = free_port()
     station = IPv4Address(f"127.0.0.1/8:{port}")
-    link = UdpLink(Bind("127.0.0.1", port, "127.255.255.255"), BIPBBMD(station), Deaf())
-    adapter = link.routing.adapters.pop(None)
-    adapter.adapterNet, link.routing.adapters[1] = 1, adapter
-    link.routing.bind(VirtualNode(Address(1), bus), net=1002, address=Address(1))
-    with closing(link):
-        yield link.address, setpoint
+    routing, bbmd, wire = NetworkServiceAccessPoint(), BIPBBMD(station), Wire(station, port)
+    comm.bind(NetworkServiceElement(), routing)
+    comm.bind(Deaf(), routing)
+    comm.bind(bbmd, BVLLCodec(), wire)
+    routing.bind(bbmd, net=1, address=station)
+    routing.bind(VirtualNode(Address(1), bus), net=1002, address=Address(1))
+    with closing(wire.link):
+        yield wire.link.address, setpoint
+
+
+class Wire(comm.Server):
+    """UDP under bacpypes3's layers, whose own turns back whatever goes to 127.x on its port."""
+
+    def __init__(self, station, port):
+        super().__init__()
+        self.station, self.tasks = station, []
+        self.link = UdpLink(Bind("127.0.0.1", port, "127.255.255.255"), self.receive)
+
+    def receive(self, data, sender):
+        pdu = PDU(data, source=IPv4Address(sender), destination=self.station)
+        self.tasks.append(asyncio.create_task(self.response(pdu)))
+
+    async def indication(self, pdu):
+        mac = pdu.pduDestination.addrAddr
+        self.link.send(pdu.pduData, endpoint_in(mac) if mac else self.link.broadcast)
 
 
 class Deaf(comm.Client):
@@ -157,7 +181,7 @@ async def test_malformed_answers_and_stray_datagrams_are_survived(room, client):
     room.device.answer = answer
     with socket.socket(type=socket.SOCK_DGRAM) as stray:
         for data in (b"", b"\x81", b"\x81\x0a\x00\x07\x01\x00\xff", b"hello"):
-            for end in (address, client._link.address):
+            for end in (address, client.routing.link.address):
                 stray.sendto(data, ("127.0.0.1", int(end.split(":")[1])))
     assert await client.read(address, [ROOM]) == [[23]]
 

@@ -99,7 +99,7 @@ def test_release_of_a_simulated_plant_is_no_error():
 
 
 async def test_faults_come_and_go_on_their_steps():
-    building = build_plant(load("four-thermostats")).thermostats
+    building = build_plant(load("four-thermostats")).building
     kinds = [kind for kind in FAULTS if kind not in ("no-priority-array", "stuck-sensor")]
     faults = [Fault.parse(f"east:{kind}:1-3", building.names) for kind in kinds]
     emulator = Emulator(building, faults=[*faults, Fault("west", "stuck-sensor", range(99))])

@@ -6,12 +6,13 @@ import signal
 import sys
 
 import pytest
-import rusty_bacnet as rusty
 from udp_ports import free_port
 
 from plant_adapters.bacnet.commissioning.discovery import discover
 from plant_adapters.bacnet.names import Bind
-from plant_adapters.bacnet.network.client import NetworkAccess
+from plant_adapters.bacnet.network.routing import NetworkAccess
+
+rusty = pytest.importorskip("rusty_bacnet", reason="it has no wheel for this Python")
 
 VALUE, ARRAY = rusty.PropertyIdentifier.PRESENT_VALUE, rusty.PropertyIdentifier.PRIORITY_ARRAY
 OTHERS = {14: 24.0, 16: 26.0}  # a schedule and a fallback, beneath our slot

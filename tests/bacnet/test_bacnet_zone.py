@@ -82,7 +82,14 @@ async def test_a_zone_polls_and_subscribes_to_nothing(room):
     await room.open()
     await room.step(0.5)
     read_multiple, write = 14, 15
-    assert services == [read_multiple, write, read_multiple, read_multiple]
+    assert services == [
+        12,
+        read_multiple,
+        12,
+        write,
+        read_multiple,
+        read_multiple,
+    ]  # 12: who is it?
 
 
 async def test_offsets_are_bounded_and_rate_limited(room):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -15,7 +16,7 @@ from marl.scenario.kinds.setpoints import Celsius, SetpointKind
 from plant_adapters.bacnet import names
 from plant_adapters.bacnet.journal import Journal, user_folder
 from plant_adapters.bacnet.names import Point
-from plant_adapters.bacnet.network.client import NetworkAccess
+from plant_adapters.bacnet.network.routing import NetworkAccess
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.bacnet.site import Command, Output, Safety, ZoneSetup
@@ -66,6 +67,12 @@ class ZonePoints(Table):
     name: Name
     address: Annotated[str, AfterValidator(names.parse_address)] = Field(
         description='"10.0.0.7", "10.0.0.7:47809" or, behind a router, "1002:12".'
+    )
+    device: int | None = Field(
+        None,
+        ge=0,
+        lt=names.MAX_INSTANCE,
+        description="The device's instance. By default, that of the first one met at the address.",
     )
     temperature: str = Field(description='The room sensor, such as "analog-input,1".')
     effort: Annotated[list[str], BeforeValidator(_listed)] = Field(
@@ -145,6 +152,7 @@ class Bacnet(WriteLimits):
                 setups.append(self._setup(zone, context))
                 _check_reach(setups[-1], network)
         _check_sole_writers(setups)
+        network = replace(network, instances=self._instances(setups))
         safety = Safety(
             self.write,
             self.priority,
@@ -155,6 +163,20 @@ class Bacnet(WriteLimits):
         )
         edges = list(pairwise(range(len(setups))))
         return BacnetPlant(setups, edges, self.dt_s, network, safety, journal, clock)
+
+    def _instances(self, setups: list[ZoneSetup]) -> dict[str, int | None]:
+        """Every address of the site, with its device's instance where a zone gives it."""
+        points = (p for s in setups for p in (*s.sensors, *s.controls, s.heartbeat) if p)
+        instances: dict[str, int | None] = dict.fromkeys(point.address for point in points)
+        for index, zone in enumerate(self.zone):
+            if zone.device is None:
+                continue
+            if (other := instances.get(zone.address)) not in (None, zone.device):
+                raise ValueError(
+                    f"zone[{index}].device: another zone has device {other} at {zone.address}"
+                )
+            instances[zone.address] = zone.device
+        return instances
 
     def _evident_speedup(self, setups: list[ZoneSetup]) -> float:
         """Steps of under a second, on loopback alone, stand for the usual step of an emulator."""

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
 from plant_adapters.bacnet.names import MAX_INSTANCE, parse_point
-from plant_adapters.bacnet.network.client import Client, NetworkAccess, SilenceError
+from plant_adapters.bacnet.network.client import Client
 from plant_adapters.bacnet.network.codec import Ref, Refusal
+from plant_adapters.bacnet.network.directory import identify
+from plant_adapters.bacnet.network.requests import SilenceError
+from plant_adapters.bacnet.network.routing import NetworkAccess
 from plant_adapters.bacnet.polling import single, units_in
 
 _DEVICES_AT_ONCE = 8  # many share one slow bus behind a router
@@ -41,21 +43,20 @@ async def discover(network: NetworkAccess, addresses: Sequence[str]) -> list[Fou
         return found
 
     async with Client(network) as client:
-        heard = await client.who_is(addresses)
+        heard = {} if addresses else await client.who_is([])
         wanted = dict.fromkeys(addresses) or sorted(heard, key=heard.__getitem__)
         return await asyncio.gather(*map(describe, wanted))
 
 
 async def _fill(client: Client, found: FoundDevice) -> None:
     address = found.address
-    # Many devices broadcast their I-Am, where we may not hear it. The highest number means "you".
+    if found.number is None:
+        found.number = await identify(client, address)
     device = f"device,{MAX_INSTANCE if found.number is None else found.number}"
-    identity, title, objects = [
+    title, objects = [
         (await client.read(address, [Ref(device, key)]))[0]
-        for key in ("object-identifier", "object-name", "object-list")
+        for key in ("object-name", "object-list")
     ]
-    with suppress(ValueError):
-        found.number = int((single(identity, str) or "").removeprefix("device,"))
     found.name = single(title, str) or ""
     if isinstance(objects, Refusal):
         found.error = f"{address} does not list its objects ({objects.reason})"

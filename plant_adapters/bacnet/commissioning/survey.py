@@ -2,13 +2,18 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from plant_adapters.bacnet.commissioning.fit import misfit
 from plant_adapters.bacnet.journal import journal_name
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.network.client import Client
+from plant_adapters.bacnet.network.codec import Ref
+from plant_adapters.bacnet.network.directory import Directory
+from plant_adapters.bacnet.network.requests import SilenceError
 from plant_adapters.bacnet.plant import BacnetPlant
-from plant_adapters.bacnet.polling import poll
+from plant_adapters.bacnet.polling import poll, single
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import ZoneSetup
 from plant_adapters.bacnet.supervisor import ZoneSupervisor
@@ -20,6 +25,8 @@ class Finding:
     point: Point
     sample: Sample
     writable: bool  # a run may write to it
+    name: str | None  # its own, in the device
+    misfit: str | None  # why it is probably the wrong point
 
 
 @dataclass(frozen=True)
@@ -27,14 +34,16 @@ class ZoneSurvey:
     name: str
     findings: list[Finding]
     problems: list[str]  # why a run would leave the zone to its thermostat now
+    devices: list[str]  # which answered, and where
 
 
 async def survey(plant: BacnetPlant) -> list[ZoneSurvey]:
     async with Client.beside(plant.network) as client:
-        return await asyncio.gather(*(_survey(client, plant, setup) for setup in plant.setups))
+        devices = Directory(client, plant.network.instances)
+        return await asyncio.gather(*(_survey(devices, plant, setup) for setup in plant.setups))
 
 
-async def _survey(client: Client, plant: BacnetPlant, setup: ZoneSetup) -> ZoneSurvey:
+async def _survey(devices: Directory, plant: BacnetPlant, setup: ZoneSetup) -> ZoneSurvey:
     named = [
         ("temperature", setup.temperature),
         *(("effort", point) for point in setup.effort),
@@ -45,11 +54,37 @@ async def _survey(client: Client, plant: BacnetPlant, setup: ZoneSetup) -> ZoneS
     ]
     points = [(key, point) for key, point in named if point]
     controls = [*setup.controls, *filter(None, [setup.heartbeat])]
-    samples = await poll(client, [point for _, point in points], controls)
+    entry = plant.journal.read(journal_name(setup.controls[0]))
+    samples = await poll(devices.recalling(entry.devices), [point for _, point in points], controls)
     supervisor = ZoneSupervisor(setup, replace(plant.safety, write=False), plant.dt_s)
     supervisor.see(samples, time.time())
     problems = supervisor.problems
-    if plant.journal.read(journal_name(setup.controls[0])).held:
+    if entry.held:
         problems = ["a run holds it, or was killed and needs marl release"]
-    findings = [Finding(key, point, samples[point], point in controls) for key, point in points]
-    return ZoneSurvey(setup.name, findings, problems)
+    names = await _names(devices, [point for point in samples if not samples[point].error])
+    findings = [
+        Finding(key, p, samples[p], p in controls, names.get(p), misfit(setup, key, p, samples))
+        for key, p in points
+    ]
+    misfits = [f"{f.key} ({f.point.object}): {f.misfit}" for f in findings if f.misfit]
+    answered = dict.fromkeys(point.address for point in samples if not samples[point].silent)
+    return ZoneSurvey(
+        setup.name, findings, misfits + problems, [_whereabouts(devices, at) for at in answered]
+    )
+
+
+async def _names(devices: Directory, points: list[Point]) -> dict[Point, str | None]:
+    names: dict[Point, str | None] = {}
+    for address in {point.address for point in points}:
+        there = [point for point in points if point.address == address]
+        with suppress(SilenceError):
+            answers = await devices.read(address, [Ref(p.object, "object-name") for p in there])
+            names |= {p: single(answer, str) for p, answer in zip(there, answers, strict=True)}
+    return names
+
+
+def _whereabouts(devices: Directory, address: str) -> str:
+    instance, place = devices.instances.get(address), devices.moved.get(address, address)
+    if instance is None:
+        return f"the device at {address} does not give its instance"
+    return f"device {instance} at {place}" + (f", moved from {address}" if place != address else "")

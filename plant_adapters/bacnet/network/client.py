@@ -1,78 +1,83 @@
-"""A BACnet/IP client on bacpypes3's link and network layers, with a deadline on every request.
-
-bacpypes3's transaction layer goes on resending a write after its caller has given up, and can so
-undo a later release. Here a request is only ever sent by the coroutine that waits for its answer.
-"""
+"""Reading and writing properties, in whatever form of request a device will serve."""
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, field, replace
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Self, TypeVar
 
-from bacpypes3 import apdu, comm
-from bacpypes3.ipv4.service import BIPForeign, BIPNormal
-from bacpypes3.pdu import PDU, Address, GlobalBroadcast, IPv4Address
+from bacpypes3 import apdu
 
-from plant_adapters.bacnet.names import Bind, network_of, parse_address
+from plant_adapters.bacnet.names import SLOTS
 from plant_adapters.bacnet.network import codec
 from plant_adapters.bacnet.network.codec import Answer, Ref, Refusal
-from plant_adapters.bacnet.network.link import UdpLink
+from plant_adapters.bacnet.network.frames import Station
+from plant_adapters.bacnet.network.requests import Requests, SilenceError
+from plant_adapters.bacnet.network.routing import NetworkAccess
 
 T = TypeVar("T")
 
 MAX_ARRAY = 100_000  # elements read one by one
+_MAX_ANNOUNCED = 100_000  # addresses remembered from I-Am messages
+_MAX_LATE_ROUNDS = 60
 _REQUESTS_PER_DEVICE = 4  # at once; small controllers drop what they cannot queue
-_REFS_PER_REQUEST = 24  # keeps a poll's answer within the 480 bytes of an MS/TP frame
-_REGISTRATION_S = 120
+_FULL_BATCH = 24  # keeps a poll's answer within the 480 bytes of an MS/TP frame
+# A smaller batch holds for this many reads, and for twice as many each time it is needed again.
+_FIRST_TERM, _LONGEST_TERM = 8, 512
+_ARRAYS = ("object-list", "priority-array")
+_ABSENT = (Refusal("unknown-object"), Refusal("unknown-property"))
 _SERVICE = apdu.ConfirmedServiceChoice
 
 
-class SilenceError(Exception):
-    """A device gave no usable answer in time."""
+class WrongDeviceError(SilenceError):
+    """Something answers at the address, and it is not the device that was meant."""
 
 
-@dataclass(frozen=True)
-class NetworkAccess:
-    """How to reach the devices."""
-
-    bind: Bind
-    timeout_s: float = 3.0  # for each try
-    retries: int = 2
-    bbmd: str | None = None  # register there as a foreign device
-    routers: Mapping[int, str] = field(default_factory=dict)  # by the network behind each
-    reread_s: float = math.inf  # repeat a read sooner than `timeout_s`, to keep a short step
+class _MalformedError(SilenceError):
+    """The device is there, but its answer is cut short or is to another question."""
 
 
-@dataclass(frozen=True)
-class _Rejection(Refusal):
-    """A request that a device will not serve in this form, whatever it asks for."""
+class _Device:
+    """What has been seen of the device at one address."""
 
-
-class _Station:
     def __init__(self, address: str) -> None:
-        self.address, self.station, self.network = address, Address(address), network_of(address)
+        self.address, self.station = address, Station.of(address)
         self.turns = asyncio.Semaphore(_REQUESTS_PER_DEVICE)
-        self.waiting: dict[int, asyncio.Future[apdu.APDU]] = {}
-        self.invoke_id = 0
-        self.reads_multiple: bool | None = None  # None until it has shown which
+        self.silence: SilenceError | None = None  # how its last turn ended
+        self.batch = _FULL_BATCH  # properties in one request; 1 is without ReadPropertyMultiple
+        self.served: deque[bytes] = deque(maxlen=256)  # requests known to be within its means
+        self._term, self._reads_left = _FIRST_TERM, 0
+
+    def shrink(self, batch: int) -> None:
+        if self.batch == _FULL_BATCH:
+            self._reads_left, self._term = self._term, min(2 * self._term, _LONGEST_TERM)
+        self.batch = max(min(batch, self.batch), 1)
+
+    def count_read(self) -> None:
+        """Let a smaller batch expire: the cause may have been congestion, or old firmware."""
+        if self._reads_left <= 0:
+            self.batch = _FULL_BATCH
+        self._reads_left -= 1
+        if self._reads_left < -_LONGEST_TERM:
+            self._term = _FIRST_TERM
 
 
-class Client(comm.Client, AbstractAsyncContextManager["Client"]):  # type: ignore[misc]
-    """Make it inside a running loop. `ValueError` says that the address cannot be bound."""
+class Client(AbstractAsyncContextManager["Client"]):
+    """Make it inside a running loop. `ValueError` says that the address cannot be bound.
+
+    Given an `instance`, a read or write raises `WrongDeviceError` unless that device answers.
+    """
 
     def __init__(self, network: NetworkAccess) -> None:
-        super().__init__()
         self.network = network
-        self._devices: dict[str, _Station] = {}
-        self._by_station: dict[Address, _Station] = {}
-        self._announced: dict[str, int] = {}
-        self._layer = BIPForeign() if network.bbmd else BIPNormal()
-        self._link = UdpLink(network.bind, self._layer, self)
-        if network.bbmd:
-            self._layer.register(IPv4Address(network.bbmd), _REGISTRATION_S)
+        self.announced: dict[str, int] = {}  # the instance last heard of at each address
+        self._devices: dict[Station, _Device] = {}
+        self._named: dict[str, _Device] = {}
+        self._requests = Requests(network, self.announce)
+        self.routing = self._requests.routing
 
     @classmethod
     def beside(cls, network: NetworkAccess) -> Self:
@@ -86,173 +91,192 @@ class Client(comm.Client, AbstractAsyncContextManager["Client"]):  # type: ignor
         await self.aclose()
 
     async def aclose(self) -> None:
-        if self.network.bbmd:
-            self._layer.unregister()
-            await asyncio.sleep(0)  # lets the notice to the BBMD go out
-        self._link.close()
+        self.routing.close()
 
-    async def read(self, address: str, refs: Sequence[Ref]) -> list[Answer]:
+    async def read(
+        self, address: str, refs: Sequence[Ref], instance: int | None = None
+    ) -> list[Answer]:
         """One answer for each of `refs`, in as few requests as the device allows."""
-        device, answers = self._device(address), []
-        for start in range(0, len(refs), _REFS_PER_REQUEST):
-            batch = tuple(refs[start : start + _REFS_PER_REQUEST])
-            together = await self._read_together(device, batch) if len(batch) > 1 else None
-            answers += together or [await self._read_one(device, ref) for ref in batch]
-        return answers
+        async with self._turn(address) as device:
+            if len(refs) > 1:
+                device.count_read()
+            if instance is None:
+                return await self._read(device, refs)
+            identity, *answers = await self._read(device, [identity_of(instance), *refs])
+            _check_identity(device, instance, identity)
+            return answers
 
     async def write(
-        self, address: str, ref: Ref, value: float | None, priority: int | None
+        self,
+        address: str,
+        ref: Ref,
+        value: float | None,
+        priority: int | None,
+        instance: int | None = None,
     ) -> Refusal | None:
         """Write a value, or NULL for None. After `SilenceError`, it may have landed or not."""
+
+        async def check() -> None:
+            if instance is not None:
+                _check_identity(device, instance, await self._get(device, identity_of(instance)))
+
         body = codec.write_request(ref, value, priority)
-        return await self._ask(self._device(address), _SERVICE.writeProperty, body, lambda _: None)
+        async with self._turn(address) as device:
+            return await self._ask(device, _SERVICE.writeProperty, body, lambda _: None, check)
 
     async def who_is(self, addresses: Sequence[str]) -> dict[str, int]:
-        """The device numbers heard, by address, on asking `addresses` or, with none, everyone."""
-        tries = self.network.retries + 1
+        """The device instances heard, by address, on asking `addresses` or, with none, everyone."""
+        tries, stations = self.network.retries + 1, {a: Station.of(a) for a in addresses}
+        await asyncio.gather(*map(self.routing.reaches, {s.network for s in stations.values()}))
         for _ in range(tries):
-            stations = [GlobalBroadcast()] if not addresses else []
-            for device in map(self._device, addresses):
-                if device.address not in self._announced and await self._has_route(device):
-                    stations.append(device.station)
-            for station in stations:
-                await self.request(apdu.WhoIsRequest(destination=station).encode().encode())
+            if not addresses:
+                self.routing.broadcast(codec.who_is_request())
+            for address, station in stations.items():
+                if address not in self.announced:
+                    self.routing.send(codec.who_is_request(), station)
             await asyncio.sleep(self.network.timeout_s / tries)
-            if addresses and self._announced.keys() >= set(addresses):
+            if addresses and self.announced.keys() >= stations.keys():
                 break
-        if self.network.bbmd and not addresses and self._layer.bbmdRegistrationStatus:
+        heard = 0
+        for _ in range(0 if addresses else _MAX_LATE_ROUNDS):  # a slow trunk is still answering
+            if heard == (heard := len(self.announced)):
+                break
+            await asyncio.sleep(self.network.timeout_s / tries)
+        if self.routing.bbmd and not (addresses or self.routing.bbmd.accepted):
             raise SilenceError(f"the BBMD at {self.network.bbmd} has not accepted our registration")
-        return dict(self._announced)
+        return dict(self.announced)
 
-    async def confirmation(self, pdu: PDU) -> None:
-        """Take a message from the network layer."""
-        message = apdu.APDU.decode(pdu)
-        if isinstance(message, apdu.UnconfirmedRequestPDU):
-            if message.apduService == apdu.UnconfirmedServiceChoice.iAm:
-                number = apdu.APCISequence.decode(message).iAmDeviceIdentifier[1]
-                self._announced[parse_address(str(pdu.pduSource))] = number
-        elif not isinstance(message, apdu.ConfirmedRequestPDU):
-            device = self._by_station.get(pdu.pduSource)
-            waiter = device.waiting.get(message.apduInvokeID) if device else None
-            if waiter and not waiter.done():
-                waiter.set_result(message)
+    def announce(self, address: str, instance: int) -> None:
+        if len(self.announced) < _MAX_ANNOUNCED or address in self.announced:
+            self.announced[address] = instance
 
-    def _device(self, address: str) -> _Station:
-        if address not in self._devices:
-            device = self._devices[address] = _Station(address)
-            self._by_station[device.station] = device
-        return self._devices[address]
-
-    async def _read_together(self, device: _Station, refs: tuple[Ref, ...]) -> list[Answer] | None:
-        """The answers to one ReadPropertyMultiple, or None to have them read one by one."""
-        if device.reads_multiple is False:
-            return None
-        body, decode = codec.read_multiple_request(refs), partial(codec.read_multiple_answer, refs)
-        try:
-            answers = await self._ask(device, _SERVICE.readPropertyMultiple, body, decode)
-        except SilenceError:
-            if device.reads_multiple:
+    @asynccontextmanager
+    async def _turn(self, address: str) -> AsyncIterator[_Device]:
+        """Those who queue for a device share in its silence, rather than each waiting it out."""
+        if address not in self._named:
+            new = _Device(address)
+            self._named[address] = self._devices.setdefault(new.station, new)
+        device = self._named[address]
+        before = device.silence
+        async with device.turns:
+            if device.silence and device.silence is not before:
+                raise SilenceError(str(device.silence))
+            try:
+                yield device
+            except SilenceError as error:
+                if type(error) is SilenceError:
+                    device.silence = error.with_traceback(None)
                 raise
-            # Some devices ignore the service instead of rejecting it.
-            await self._ask(device, _SERVICE.readProperty, codec.read_request(refs[0]), len, 0)
-            answers = _Rejection("no-response")
+
+    async def _read(self, device: _Device, refs: Sequence[Ref]) -> list[Answer]:
+        answers: list[Answer] = []
+        if device.silence and len(refs) > 1:
+            await self._probe(device, refs[0], None)
+        while batch := tuple(refs[len(answers) : len(answers) + device.batch]):
+            if len(batch) == 1:
+                answers.append(await self._read_one(device, batch[0]))
+            else:
+                answers += await self._read_together(device, batch)
+        pairs = zip(refs, answers, strict=True)
+        return [await self._whole(device, r, a) if _is_array(r) else a for r, a in pairs]
+
+    async def _read_together(self, device: _Device, refs: tuple[Ref, ...]) -> list[Answer]:
+        """The answers to one ReadPropertyMultiple, or none after making the batch smaller."""
+        body, decode = codec.read_multiple_request(refs), partial(codec.read_multiple_answer, refs)
+        ask = partial(self._ask, device, _SERVICE.readPropertyMultiple, body, decode)
+        try:
+            answers: list[Answer] | Refusal = await ask()
+        except _MalformedError:
+            answers = Refusal("malformed")
+        except SilenceError:
+            if body in device.served:
+                device.served.remove(body)
+                raise
+            # Some devices ignore the service, or a request whose answer would be too long.
+            await self._probe(device, refs[0], 1)
+            try:
+                answers = await ask(tries=1)
+            except SilenceError:
+                device.shrink(len(refs) // 4)  # in long strides, since each costs timeouts
+                return []
         if isinstance(answers, Refusal):
-            if isinstance(answers, _Rejection):
-                device.reads_multiple = False
-            return None
-        device.reads_multiple = True
+            device.shrink(1 if answers.reason == "unrecognized-service" else len(refs) // 2)
+            return []
+        if body not in device.served:
+            device.served.append(body)
         return answers
 
-    async def _read_one(self, device: _Station, ref: Ref) -> Answer:
-        body, decode = codec.read_request(ref), partial(codec.read_answer, ref)
-        answer = await self._ask(device, _SERVICE.readProperty, body, decode)
-        if isinstance(answer, _Rejection) and ref.element is None:
-            return await self._read_elements(device, ref) or answer
-        return answer
+    async def _read_one(self, device: _Device, ref: Ref) -> Answer:
+        try:
+            return await self._get(device, ref)
+        except SilenceError:
+            if not _is_array(ref):
+                raise
+            await self._probe(device, ref, 1)
+            return Refusal("too-long")
 
-    async def _read_elements(self, device: _Station, ref: Ref) -> Answer | None:
-        """An array too long for one frame, or None if it is no array."""
-        match await self._read_one(device, ref._replace(element=0)):
-            case [float(length)] if 0 <= length <= MAX_ARRAY:
+    async def _whole(self, device: _Device, ref: Ref, answer: Answer) -> Answer:
+        """An array, read by index if the device has dropped, refused or cut it."""
+        count = math.nan if isinstance(answer, Refusal) else len(answer)
+        if answer in _ABSENT or (ref.property == "priority-array" and count == SLOTS):
+            return answer
+        match await self._get(device, ref._replace(element=0)):
+            case [float(length)] if length != count and 0 <= length <= MAX_ARRAY:
                 elements = [ref._replace(element=k + 1) for k in range(int(length))]
+            case [float(length)] if length > MAX_ARRAY:
+                return Refusal(f"more than {MAX_ARRAY:,} elements")
             case _:
-                return None
-        values = []
-        for answer in await self.read(device.address, elements):
-            if isinstance(answer, Refusal):
                 return answer
-            values += answer
+        values = []
+        for element in await self._read(device, elements):
+            if isinstance(element, Refusal):
+                return element
+            values += element
         return values
+
+    async def _probe(self, device: _Device, ref: Ref, tries: int | None) -> None:
+        """Raise `SilenceError` unless the device answers a short question."""
+        with suppress(_MalformedError):
+            await self._get(device, ref._replace(element=0) if _is_array(ref) else ref, tries)
+
+    async def _get(self, device: _Device, ref: Ref, tries: int | None = None) -> Answer:
+        body, decode = codec.read_request(ref), partial(codec.read_answer, ref)
+        return await self._ask(device, _SERVICE.readProperty, body, decode, tries=tries)
 
     async def _ask(
         self,
-        device: _Station,
+        device: _Device,
         service: int,
         body: bytes,
         decode: Callable[[bytes], T],
-        retries: int | None = None,
+        before_each: Callable[[], Awaitable[None]] | None = None,
+        tries: int | None = None,
     ) -> T | Refusal:
-        network = self.network
-        # A write is not sent again early, since each one that arrives may wear the device.
-        wait_s = network.timeout_s if service == _SERVICE.writeProperty else network.reread_s
-        waits_s = [min(wait_s, network.timeout_s)] * (
-            network.retries if retries is None else retries
-        )
-        async with device.turns:
-            if not await self._has_route(device):
-                raise SilenceError(
-                    f"{device.address} is on network {device.network}, for which no router answers"
-                )
-            message = await self._exchange(device, service, body, [*waits_s, network.timeout_s])
+        if device.silence and device.station.network:
+            tries = 1  # each one holds up the trunk
+        tries = tries or 1 + self.network.retries
+        message = await self._requests.ask(device.station, service, body, tries, before_each)
+        device.silence = None
+        if isinstance(message, apdu.RejectPDU | apdu.AbortPDU):
+            return Refusal(str(message.apduAbortRejectReason))
+        if isinstance(message, apdu.ComplexAckPDU) and message.apduSeg:
+            return Refusal("segmentation-not-supported")
         try:
-            return _outcome(message, service, decode)
+            body = bytes(message.pduData)
+            return codec.error_answer(body) if isinstance(message, apdu.ErrorPDU) else decode(body)
         except Exception as error:  # the decoders raise all kinds on a malformed answer
-            raise SilenceError(f"{device.address} gives malformed answers") from error
-
-    async def _exchange(
-        self, device: _Station, service: int, body: bytes, waits_s: Sequence[float]
-    ) -> apdu.APDU:
-        """Send once before each wait. A late answer to any of the tries will do."""
-        while (invoke_id := (device.invoke_id + 1) % 256) in device.waiting:
-            device.invoke_id = invoke_id
-        device.invoke_id = invoke_id
-        request = apdu.ConfirmedRequestPDU(service, invoke_id, body, destination=device.station)
-        request.apduSeg = request.apduMor = request.apduSA = request.apduMaxSegs = 0  # one frame
-        request.apduMaxResp = apdu.encode_max_apdu_length_accepted(1476)
-        waiter = device.waiting[invoke_id] = asyncio.get_running_loop().create_future()
-        try:
-            for wait_s in waits_s:
-                await self.request(request.encode())
-                await asyncio.wait([waiter], timeout=wait_s)
-                if waiter.done():
-                    return waiter.result()
-        finally:
-            del device.waiting[invoke_id]
-        raise SilenceError(f"{device.address} does not answer")
-
-    async def _has_route(self, device: _Station) -> bool:
-        """Find the router first, or the network layer would hold a request and send it late."""
-        known, network = self._link.routing.router_info_cache, device.network
-        if network is None or await known.get_path_info(None, network):
-            return True
-        if router := self.network.routers.get(network):
-            await self._link.routing.update_router_references(None, IPv4Address(router), [network])
-            return True
-        for _ in range(1 + self.network.retries):
-            with suppress(TimeoutError):
-                search = self._link.finder.who_is_router_to_network(network=network)
-                await asyncio.wait_for(search, self.network.timeout_s)
-            if await known.get_path_info(None, network):
-                return True
-        return False
+            raise _MalformedError(f"{device.address} gives malformed answers") from error
 
 
-def _outcome(message: apdu.APDU, service: int, decode: Callable[[bytes], T]) -> T | Refusal:
-    if isinstance(message, apdu.RejectPDU | apdu.AbortPDU):
-        return _Rejection(str(message.apduAbortRejectReason))
-    if message.apduService != service:
-        raise ValueError("an answer to another request")
-    if isinstance(message, apdu.ComplexAckPDU) and message.apduSeg:
-        return _Rejection("segmentation-not-supported")
-    body = bytes(message.pduData)
-    return codec.error_answer(body) if isinstance(message, apdu.ErrorPDU) else decode(body)
+def identity_of(instance: int) -> Ref:
+    """The property that only this device has. The highest instance stands for whoever is asked."""
+    return Ref(f"device,{instance}", "object-identifier")
+
+
+def _check_identity(device: _Device, instance: int, answer: Answer) -> None:
+    if answer not in ([f"device,{instance}"], Refusal("unknown-property")):
+        raise WrongDeviceError(f"{device.address} is not device {instance}")
+
+
+def _is_array(ref: Ref) -> bool:
+    return ref.element is None and ref.property in _ARRAYS

@@ -12,7 +12,12 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from bacpypes3.apdu import ReadPropertyMultipleRequest, ReadPropertyRequest, WritePropertyRequest
+from bacpypes3.apdu import (
+    ReadPropertyMultipleRequest,
+    ReadPropertyRequest,
+    WhoIsRequest,
+    WritePropertyRequest,
+)
 from bacpypes3.basetypes import (
     ErrorCode,
     PropertyIdentifier,
@@ -34,6 +39,8 @@ from bacpypes3.primitivedata import (
 )
 
 _CACHED_REQUESTS = 16384
+_CHARACTER_SETS = {0: "utf-8", 2: "euc_jp", 3: "utf-32-be", 4: "utf-16-be", 5: "latin-1"}
+_CODE_PAGE = 1  # the set whose next two bytes number one of IBM's or Microsoft's
 
 
 class Ref(NamedTuple):
@@ -100,6 +107,14 @@ def write_request(ref: Ref, value: float | None, priority: int | None) -> bytes:
     return bytes(request.encode().pduData)
 
 
+def who_is_request(instance: int | None = None) -> bytes:
+    """A whole message, for one device or for any."""
+    asked = WhoIsRequest(
+        deviceInstanceRangeLowLimit=instance, deviceInstanceRangeHighLimit=instance
+    )
+    return bytes(asked.encode().encode().pduData)
+
+
 def read_answer(ref: Ref, body: bytes) -> list[Value]:
     """The values in a ReadProperty answer, which must be for the property that was asked."""
     tags = _tags(body)
@@ -134,7 +149,7 @@ def read_multiple_answer(refs: Sequence[Ref], body: bytes) -> list[Answer]:
 
 
 def error_answer(body: bytes) -> Refusal:
-    return _refusal(_values(_tags(body)))
+    return _refusal([_value(tag) for tag in _tags(body) if tag.tag_class == TagClass.application])
 
 
 def _tags(body: bytes) -> Iterator[Tag]:
@@ -147,11 +162,11 @@ def _values(tags: Iterator[Tag]) -> list[Value]:
     values: list[Value] = []
     for tag in tags:
         if tag.tag_class == TagClass.closing:
-            break
+            return values
         if tag.tag_class == TagClass.opening:
             _values(tags)
         values.append(_value(tag) if tag.tag_class == TagClass.application else "constructed")
-    return values
+    raise ValueError("an answer that is cut short")
 
 
 def _value(tag: Tag) -> Value:
@@ -169,8 +184,21 @@ def _value(tag: Tag) -> Value:
             return float(tag.app_to_object())
         case TagNumber.bitString:
             return tuple(map(bool, np.unpackbits(np.frombuffer(tag.tag_data[1:], np.uint8))))
+        case TagNumber.characterString:
+            return _text(bytes(tag.tag_data))
         case _:
             return str(tag.app_to_object())
+
+
+def _text(data: bytes) -> str:
+    """A string, in the character set that its first byte names."""
+    encoding, content = _CHARACTER_SETS.get(data[0], "ascii"), data[1:]
+    if data[0] == _CODE_PAGE:
+        encoding, content = f"cp{int.from_bytes(data[1:3])}", data[3:]
+    try:
+        return content.decode(encoding)
+    except (UnicodeDecodeError, LookupError):
+        return content.decode("latin-1")  # what set 0 often held before it came to mean UTF-8
 
 
 def _refusal(class_and_code: list[Value]) -> Refusal:
