@@ -12,6 +12,8 @@ from plant_adapters.interface import Floats
 
 MAX_SIDE = 2_000_000
 LARGEST = 1e50  # so that costs, which multiply three such numbers, stay finite
+_MAX_UNROUNDED = 2_000  # rows; it takes a dense eigendecomposition
+_MOST_ROUNDING = 0.05  # of the largest eigenvalue: the error of two significant digits
 
 
 def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
@@ -75,11 +77,62 @@ def weight(key: str, value: Any, size: int, each: str) -> Floats:
     if size == 1 and found[0, 0] >= 0:
         return np.asarray(found)  # spares thousands of agents the checks below
     tolerance = 1e-9 * np.abs(found).max(initial=0)
-    if (np.abs(found - found.T) > tolerance).any():
-        raise ValueError(f"{key}: is not symmetric")
-    if (np.linalg.eigvalsh(found) < -tolerance).any():
-        raise ValueError(f"{key}: is not positive semidefinite, so the cost could fall for ever")
+    if (
+        np.abs(found - found.T).max(initial=0) > tolerance
+        or np.linalg.eigvalsh(found).min(initial=0) < -tolerance
+    ):
+        return unrounded(key, found)
     return np.asarray(found)
+
+
+def unrounded(key: str, given: Any) -> Floats:
+    """The symmetric, positive semidefinite matrix of which `given` is a rounded copy.
+
+    Rounding leaves a singular matrix with eigenvalues on either side of zero. Those below are
+    raised to zero, if the digits that `given` shows can account for them.
+    """
+    refusal = ValueError(f"{key}: is not positive semidefinite")
+    if given.shape[0] > _MAX_UNROUNDED:
+        raise ValueError(f"{key}: is not symmetric and positive semidefinite")
+    found = numbers(key, given)
+    error = _rounding_error(found)
+    if (np.abs(found - found.T) > error + error.T).any():
+        raise ValueError(f"{key}: is not symmetric")
+    found = (found + found.T) / 2
+    values = np.linalg.eigvalsh(found)
+    if found.diagonal().min() < 0 or values[0] < -_MOST_ROUNDING * values[-1]:
+        raise refusal
+    # In units of each state's own size, so that large states hide no fault among small ones.
+    size = np.sqrt(found.diagonal() + error.diagonal())
+    scale = np.outer(size, size)
+    # By Gershgorin's theorem, no rounding lowers the matrix by more than this diagonal.
+    slack = (error * (found != 0) / scale).sum(axis=1)
+    if np.linalg.eigvalsh(found / scale + 0.99 * np.diag(slack))[0] < -1e-12:
+        raise refusal
+    values, vectors = np.linalg.eigh(found / scale)
+    root = (size * found.any(axis=1))[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    return np.asarray(root @ root.T)
+
+
+def _rounding_error(found: Floats) -> Floats:
+    """Half a unit in each entry's last place, were all shown to the same digits or decimals."""
+    sizes = np.abs(found)
+    with np.errstate(divide="ignore"):
+        leading = 10 ** np.floor(np.log10(sizes * (1 + 1e-12)))  # 0 for a zero
+
+    def last_place(first_place: Floats) -> Floats:
+        """That of the fewest digits, from two to about a float32's, that show every entry."""
+        for digits in range(2, 8):
+            unit = first_place * 10.0 ** (1 - digits)
+            units = sizes[sizes > 0] / unit[sizes > 0]
+            if np.abs(units - units.round()).max() < 1e-6:
+                break
+        return unit
+
+    by_decimals = last_place(np.full(found.shape, leading.max()))
+    shows_all = np.abs(sizes / by_decimals - (sizes / by_decimals).round()).max() < 1e-6
+    by_digits = last_place(np.where(sizes > 0, leading, leading[sizes > 0].min()))
+    return np.asarray(np.maximum(by_digits, by_decimals * shows_all) / 2)
 
 
 def gain(key: str, value: Any, inputs: int, observations: int) -> Floats:

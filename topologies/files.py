@@ -1,7 +1,7 @@
 """Graphs from edge lists and GraphML."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
@@ -10,6 +10,7 @@ import networkx as nx
 from plant_adapters.files.tables import (
     MAX_BYTES,
     Row,
+    Table,
     is_comment,
     is_total,
     plain,
@@ -27,6 +28,9 @@ _END_COLUMNS = (
     ("fromzone", "tozone"),
     ("zonea", "zoneb"),
 )
+_ATTRIBUTE = re.compile("w$|weight|area|length|distance|cost|capacity|resistance|conductance")
+_INDEX_COLUMNS = ("", "unnamed0", "edge", "edgeid", "wall", "link")
+_INDEX_OR_NODE_COLUMNS = ("id", "index", "no", "nr", "number", "x")
 
 
 def read_graph(path: str | Path, names: Sequence[str] | None = None) -> nx.Graph:
@@ -53,13 +57,14 @@ def _graphml(path: Path, names: Sequence[str]) -> nx.Graph:
         raise ValueError(f"{path}: cannot be read: {error.strerror}") from error
     except (ParseError, nx.NetworkXError, LookupError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: not usable as GraphML: {error}") from error
-    # Editors make up ids such as n0, and keep what the user typed in an attribute.
+    # Editors put an arrow on every line. Arrows can be meant only if they lead everywhere.
+    if graph.is_directed() and not (len(graph) and nx.is_strongly_connected(graph)):
+        graph = nx.Graph(graph)
     known = {folded(name) for name in names}
-    for attribute in ("name", "label"):
-        typed = {node: str(text) for node, text in nx.get_node_attributes(graph, attribute).items()}
-        if len(typed) == len(graph) and {folded(text) for text in typed.values()} == known:
-            return nx.relabel_nodes(graph, typed)
     if all(node[:1] == "n" and node[1:].isdigit() and node not in known for node in graph):
+        for node, attributes in graph.nodes(data=True):
+            if attributes.get("label") == node:  # as Gephi fills in for a node without one
+                del attributes["label"]
         return nx.relabel_nodes(graph, lambda node: node[1:])
     return graph
 
@@ -73,6 +78,7 @@ def _edge_list(path: Path, names: Sequence[str]) -> nx.Graph:
     # A table that stands away from a sheet's corner has empty columns.
     used = {place for row in rows for place, cell in enumerate(row.cells) if cell}
     rows = [Row(line, [c for k, c in enumerate(cells) if k in used]) for line, cells in rows]
+    rows = _without_row_numbers(table, rows)
     start, columns = _first_edge(rows, known)
     above = {tuple(row.cells) for row in rows[:start]}
     graph = nx.Graph()
@@ -88,13 +94,49 @@ def _edge_list(path: Path, names: Sequence[str]) -> nx.Graph:
     return graph
 
 
+def _without_row_numbers(table: Table, rows: list[Row]) -> list[Row]:
+    """Just the edges' ends, if the rows are numbered, as R, pandas and spreadsheets do it."""
+    place = next((k for k, row in enumerate(rows) if whole_number(row.cells[0]) is not None), 0)
+    if not place or len(rows[place].cells) < 3:
+        return rows
+    width = len(rows[place].cells)
+    top = next((k for k in range(place) if len(rows[k].cells) == width), place - 1)
+    header = rows[top].cells
+    body = [row for row in rows[top + 1 :] if row.cells != header]
+    numbers = [whole_number(row.cells[0]) or 0 for row in body]
+    counts_up = numbers == list(range(numbers[0], numbers[0] + len(body)))
+    # R's write.table gives the numbers no heading, not even an empty one.
+    is_from_r = _end_columns(header) or plain(header[0]) in ("v1", "x1")
+    if is_from_r and counts_up and numbers[0] == 1 and len(header) == width - 1:
+        header = ["", *header]
+    if len(header) < 3:
+        return rows
+    if plain(header[0]) in _INDEX_COLUMNS:
+        ends = _end_columns(header) or (1, 2)
+        return [Row(row.line, [table.text(row, end) for end in ends]) for row in body]
+    if plain(header[0]) in _INDEX_OR_NODE_COLUMNS and counts_up and not _end_columns(header):
+        cause = f"{header[0]!r} may number the rows; head the two ends source and target"
+        raise table.error(rows[top], cause)
+    return rows
+
+
+def _end_columns(header: Sequence[str], known: Set[str] = frozenset()) -> tuple[int, int] | None:
+    """Where a header puts the two ends, if it names them."""
+    names = [plain(cell) for cell in header]
+    for first, second in _END_COLUMNS:
+        if first in names and second in names and not known & {first, second}:
+            return names.index(first), names.index(second)
+    others = [k for k, name in enumerate(names) if name and not _ATTRIBUTE.match(name)]
+    if len(others) == 2 < len(names) and all(names) and not known & {*map(folded, header)}:
+        return others[0], others[1]
+    return None
+
+
 def _first_edge(rows: Sequence[Row], known: set[str]) -> tuple[int, tuple[int, int]]:
     """The row at which the edges start, and the columns of their two ends."""
     for place, row in enumerate(rows):
-        header = [plain(cell) for cell in row.cells]
-        for first, second in _END_COLUMNS:
-            if first in header and second in header and not known & {first, second}:
-                return place + 1, (header.index(first), header.index(second))
+        if columns := _end_columns(row.cells, known):
+            return place + 1, columns
         # One good end is enough, so that a mistyped first edge is not taken for a title.
         ends = row.cells[:2]
         if len(ends) == 2 and any(folded(x) in known or whole_number(x) is not None for x in ends):

@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 import networkx as nx
@@ -62,11 +63,16 @@ def from_edges(
 
 
 def from_networkx(graph: nx.Graph, names: Sequence[str] | None = None) -> nx.Graph:
-    """Any networkx graph as a plain one. Directions, weights, loops and repeats are dropped.
+    """Any networkx graph as a plain one. Weights, loops and repeats are dropped.
 
     Nodes are matched to agents by `names`, or else by number (from 0, or from 1 to N). Other
     labels are numbered in the graph's own order, except text that should have been among `names`.
+    A directed graph must have each link in both directions.
     """
+    if names is not None:
+        graph = _by_typed_labels(graph, names)
+    if graph.is_directed():
+        _check_two_way(graph)
     places = _places(list(graph), names)
     n = len(graph) if names is None else len(names)
     return from_edges(n, ((places[a], places[b]) for a, b in graph.edges()), names)
@@ -101,6 +107,36 @@ def whole_number(label: object) -> int | None:
     return int(value) if value.is_integer() else None
 
 
+def _by_typed_labels(graph: nx.Graph, names: Sequence[str]) -> nx.Graph:
+    """`graph` with its nodes' `name` or `label` attributes for ids, which editors only make up."""
+    known = {folded(name) for name in names}
+    typed: dict[str, dict[Hashable, str]] = {}
+    for node, attributes in graph.nodes(data=True):
+        for key, text in attributes.items():
+            if str(key).lower() in ("name", "label") and isinstance(text, str) and text.strip():
+                typed.setdefault(key, {})[node] = text.strip()
+
+    def matches(labels: Iterable[Hashable]) -> int:
+        return sum(folded(str(label)) in known for label in labels)
+
+    labels = max(typed.values(), key=lambda by_node: matches(by_node.values()), default={})
+    if not labels or matches(labels.values()) < matches(graph) == len(graph):
+        return graph
+    for label, count in Counter(labels.values()).most_common(1):
+        if count > 1:
+            raise ValueError(f"{count} nodes have the label {label!r}")
+    return nx.relabel_nodes(graph, labels)
+
+
+def _check_two_way(graph: nx.DiGraph) -> None:
+    for a, b in graph.edges():
+        if not graph.has_edge(b, a):
+            raise ValueError(
+                f"the graph is directed, with a link from {a!r} to {b!r} and none back. If links"
+                " work both ways, make it undirected; for one-way links, give your own weights W"
+            )
+
+
 def _places(labels: Sequence[Hashable], names: Sequence[str] | None) -> dict[Hashable, int]:
     n = len(labels) if names is None else len(names)
     by_name = {folded(name): place for place, name in enumerate(names or ())}
@@ -122,8 +158,9 @@ def _places(labels: Sequence[Hashable], names: Sequence[str] | None) -> dict[Has
         return {x: place for place, x in enumerate(labels)}
     strangers = [x for x in labels if named[x] < 0]
     stranger = next((x for x in strangers if x not in numbered), strangers[0])
+    unused = names[min(set(range(n)) - set(named.values()), default=0)]
     raise ValueError(
-        f"node {stranger!r} is not an agent's name; use names such as {names[0]!r} throughout, "
+        f"node {stranger!r} is not an agent's name; use names such as {unused!r} throughout, "
         f"or indices from 0 to {n - 1}"
     )
 

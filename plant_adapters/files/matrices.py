@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from plant_adapters.files.tables import Row, is_comment, read_rows
+from plant_adapters.files.tables import Row, is_comment, is_total, read_rows
 from plant_adapters.interface import Floats
 
 MAX_BYTES = 2**30  # of one file's arrays, once unpacked
@@ -26,9 +26,7 @@ def read_matrix(folder: Path, reference: str, default_name: str) -> Any:
 
     Without a name, that is the file's only array, or else the one called `default_name`.
     """
-    file, colon, name = reference.rpartition(":")
-    if not (colon and name.isidentifier()):
-        file, name = reference, ""
+    file, name = split_reference(reference)
     found = read_arrays(folder / file)
     if len(found) == 1 and not name:
         return next(iter(found.values()))
@@ -39,6 +37,12 @@ def read_matrix(folder: Path, reference: str, default_name: str) -> Any:
             f' name one as "{file}:NAME"'
         )
     return found[match]
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """The file in "FILE" or "FILE:NAME", and the name or else ""."""
+    file, colon, name = reference.rpartition(":")
+    return (file, name) if colon and name.isidentifier() else (reference, "")
 
 
 def find_name(wanted: str, names: Collection[str]) -> str | None:
@@ -109,6 +113,8 @@ def _read_table(path: Path) -> Floats:
     start = next((place for place, row in enumerate(rows) if _is_data(row)), len(rows))
     above = [row.cells for row in rows[:start]]
     rows = [row for row in rows[start:] if row.cells not in above]
+    if rows and is_total(rows[-1]):
+        rows.pop()
     if not rows:
         raise ValueError(f"{path}: found no numbers")
     width = len(rows[0].cells)
@@ -118,7 +124,28 @@ def _read_table(path: Path) -> Floats:
     # Under an empty corner stand labels, even if they are numbers.
     cornered = bool(above) and not above[-1][0]
     first = int(cornered or not any(_NUMERIC.match(row.cells[0]) for row in rows))
+    labels = [row.cells[0] for row in rows] if first else []
+    for header in above[-1:]:
+        _check_order(path, header[-(width - first) :], labels)
     return np.array([[table.number(row, k) for k in range(first, width)] for row in rows])
+
+
+def _check_order(path: Path, columns: list[str], rows: list[str]) -> None:
+    """Refuse labels that contradict the order in which the numbers are read."""
+    for labels in (columns, rows):
+        numbered = [m for label in labels if (m := re.fullmatch(r"(\D*)(\d{1,9})", label))]
+        alike = len(numbered) == len(labels) and len({match[1] for match in numbered}) == 1
+        numbers = [int(match[2]) for match in numbered if alike]
+        if numbers != sorted(numbers):
+            raise ValueError(f"{path}: is read by position, but has {_listed(labels)} out of order")
+    if columns != rows and sorted(columns) == sorted(rows):
+        raise ValueError(
+            f"{path}: its columns run {_listed(columns)}, and its rows {_listed(rows)}"
+        )
+
+
+def _listed(labels: list[str]) -> str:
+    return ", ".join(repr(label[:20]) for label in labels[:6]) + ", …" * (len(labels) > 6)
 
 
 def _is_data(row: Row) -> bool:

@@ -9,7 +9,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +50,7 @@ class Table:
     rows: list[Row]
     columns: Mapping[str, int]
     header: Sequence[str] = ()
+    above: Sequence[Row] = ()  # the titles and notes above the header
 
     def error(self, row: Row, cause: str) -> ValueError:
         return ValueError(f"{self.path}, line {row.line}: {cause}")
@@ -145,23 +146,39 @@ def read_table(
     unit in brackets. Rows above the header, repeats of it, comments and a closing total are
     left out.
     """
-    text = read_text(path)
     needed = set(columns if required is None else required)
     keys = {plain(name): key for key, names in columns.items() for name in (key, *names)}
     nearest: set[str] = set()
-    for separator in _SEPARATORS + " ":
-        for passed, row in enumerate(_head(path, text, separator), 1):
-            places = _places(row.cells, keys)
-            if places and needed <= places.keys():
-                rows = islice(_rows(path, text, separator), passed, None)
-                return _below_header(path, row, places, rows)
-            nearest = max(nearest, needed & places.keys(), key=len)
+
+    def find_columns(cells: list[str]) -> dict[str, int]:
+        nonlocal nearest
+        places = _places(cells, keys)
+        nearest = max(nearest, needed & places.keys(), key=len)
+        return places if needed <= places.keys() else {}
+
+    if (table := read_below_header(path, find_columns)) is not None:
+        return table
     missing = "; ".join(
         " or ".join(dict.fromkeys(map(repr, (key, *columns[key]))))
         for key in columns
         if key in needed - nearest
     )
     raise ValueError(f"{path}: found no header row with the columns: {missing}")
+
+
+def read_below_header(
+    path: Path, find_columns: Callable[[list[str]], dict[str, int]]
+) -> Table | None:
+    """The rows below the first one among whose cells `find_columns` finds any, if there is one."""
+    text = read_text(path)
+    for separator in _SEPARATORS + " ":
+        above: list[Row] = []
+        for row in _head(path, text, separator):
+            if places := find_columns(row.cells):
+                rows = islice(_rows(path, text, separator), len(above) + 1, None)
+                return Table(path, _body(row, rows), places, row.cells, above)
+            above.append(row)
+    return None
 
 
 def plain(name: str) -> str:
@@ -247,11 +264,11 @@ def _places(cells: Sequence[str], keys: Mapping[str, str]) -> dict[str, int]:
     return places
 
 
-def _below_header(path: Path, header: Row, places: dict[str, int], rows: Iterator[Row]) -> Table:
+def _body(header: Row, rows: Iterator[Row]) -> list[Row]:
     def is_repeat(row: Row) -> bool:
         return all(plain(a) == plain(b) for a, b in zip(row.cells, header.cells, strict=False))
 
     body = [row for row in rows if not is_comment(row) and not is_repeat(row)]
     if body and is_total(body[-1]):
         body.pop()
-    return Table(path, body, places, header.cells)
+    return body

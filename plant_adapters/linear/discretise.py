@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from plant_adapters import arrays
+
 _TERMS = 18  # of a Taylor series whose argument has a norm of at most 1: exact to rounding
 _MAX_ENTRIES = 5_000_000
 _NEGLIGIBLE = 1e-15
 # Lifts a singular correlation matrix clear of rounding, so that it has a Cholesky factor too.
 _JITTER = 1e-11
+_WORST_CONDITION = 1e12  # leaves four digits of the inverse
 
 
 def discretise(
@@ -65,8 +68,44 @@ def _pruned(matrix: Any, importance: float = 1.0) -> Any:
     )
 
 
-def noise_factor(key: str, covariance: sparse.csr_array) -> sparse.csr_array:
-    """A sparse F with F Fᵀ = `covariance`, which may be singular. Quiet states get no column."""
+def explicit(E: sparse.csr_array, *sides: sparse.csr_array) -> list[sparse.csr_array]:
+    """E⁻¹ times each of `sides`, which turns E x' = A x + B u into x' = E⁻¹ A x + E⁻¹ B u."""
+    singular = ValueError(
+        "E: is singular, so some of the model's equations are algebraic; eliminate those states"
+    )
+    diagonal = E.diagonal()
+    if E.count_nonzero() == np.count_nonzero(diagonal):
+        if not diagonal.all():
+            raise singular
+        return [sparse.csr_array(sparse.diags_array(1 / diagonal) @ side) for side in sides]
+    if len(diagonal) ** 2 > _MAX_ENTRIES:
+        raise ValueError(
+            f"E: unless diagonal, it is limited to {math.isqrt(_MAX_ENTRIES):,} states,"
+            " because its inverse is dense"
+        )
+    full = E.toarray()
+    if not (full.any(axis=0).all() and full.any(axis=1).all()):
+        raise singular
+    # The units of equations and states say nothing about singularity.
+    balanced = full / np.abs(full).max(axis=1, keepdims=True)
+    if np.linalg.cond(balanced / np.abs(balanced).max(axis=0)) > _WORST_CONDITION:
+        raise singular
+    return [sparse.csr_array(np.linalg.solve(full, side.toarray())) for side in sides]
+
+
+def factored(key: str, covariance: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """A covariance, freed of any rounding that made it indefinite, and F with F Fᵀ equal to it."""
+    factor = _noise_factor(covariance)
+    if factor is None:
+        covariance = sparse.csr_array(arrays.unrounded(key, covariance))
+        factor = _noise_factor(covariance)
+    if factor is None:
+        raise ValueError(f"{key}: is not positive semidefinite")
+    return covariance, factor
+
+
+def _noise_factor(covariance: sparse.csr_array) -> sparse.csr_array | None:
+    """A sparse factor of a covariance, which may be singular. Quiet states get no column."""
     variance = covariance.diagonal()
     noisy = np.flatnonzero(variance > 0)
     deviation, among_noisy = np.sqrt(variance[noisy]), covariance[noisy][:, noisy]
@@ -74,15 +113,15 @@ def noise_factor(key: str, covariance: sparse.csr_array) -> sparse.csr_array:
     scale = sparse.csr_array((deviation, (noisy, np.arange(len(noisy)))), shape=shape)
     if covariance.count_nonzero() == len(noisy):
         return scale
-    if covariance.count_nonzero() == among_noisy.count_nonzero():
-        inverse = sparse.diags_array(1 / deviation)
-        correlation = inverse @ among_noisy @ inverse
-        if abs(correlation - correlation.T).max() > 1e-8:
-            raise ValueError(f"{key}: is not symmetric")
-        root = _cholesky(correlation + _JITTER * sparse.eye_array(len(noisy)))
-        if root is not None:
-            return sparse.csr_array(scale @ root)
-    raise ValueError(f"{key}: is not positive semidefinite")
+    inverse = sparse.diags_array(1 / deviation)
+    correlation = inverse @ among_noisy @ inverse
+    if (
+        covariance.count_nonzero() > among_noisy.count_nonzero()
+        or abs(correlation - correlation.T).max() > 1e-8
+    ):
+        return None
+    root = _cholesky(correlation + _JITTER * sparse.eye_array(len(noisy)))
+    return None if root is None else sparse.csr_array(scale @ root)
 
 
 def _cholesky(matrix: sparse.csr_array) -> sparse.csr_array | None:

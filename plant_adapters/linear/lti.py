@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 
 from plant_adapters import arrays
 from plant_adapters.interface import Bools, Ints, ZoneSpec
-from plant_adapters.linear.discretise import discretise, noise_factor
+from plant_adapters.linear.discretise import discretise, explicit, factored
 from plant_adapters.linear.model import LinearModel, LinearZone
 from plant_adapters.linear.plant import LinearPlant
 
@@ -39,6 +39,7 @@ def lti_plant(
     B: Any,
     agents: Sequence[LtiAgent],
     *,
+    E: Any = None,
     noise_cov: Any = 0.0,
     offset: Any = 0.0,
     target: Any = 0.0,
@@ -49,6 +50,7 @@ def lti_plant(
 ) -> LinearPlant:
     """The plant x' = A x + B u + offset + w, or `ValueError` naming the argument at fault.
 
+    Given `E`, the right side but for w is multiplied by its inverse.
     If `continuous`, that is dx/dt, `noise_cov` is an intensity, and inputs are held for `dt_s`.
     Every agent also observes the `feedforward` states, which no input may reach.
     """
@@ -59,23 +61,28 @@ def lti_plant(
     if B.shape[0] != n:
         raise ValueError(f"B: needs one row per state ({n}), but is {B.shape[0]}×{B.shape[1]}")
     zones = _linear_zones(agents, n, B.shape[1], feedforward)
+    offset = arrays.vector("offset", offset, n, "state")
+    E = None if E is None else sparse.csr_array(arrays.square("E", E, n, "state"))
+    # From the equations as written: the inverse of E would have everyone touch everyone.
+    edges = _coupled_agents(A if E is None else abs(A) + abs(E), B, zones)
+    if E is not None:
+        A, B, constant = explicit(E, A, B, sparse.csr_array(offset[:, None]))
+        offset = constant.toarray().ravel()
     exogenous = _out_of_reach(A, B)
     for state in feedforward:
         if not exogenous[state]:
             raise ValueError(
                 f"policy.feedforward: inputs move x{state}, so it is no outside signal"
             )
-    edges = _coupled_agents(A, B, zones)
-    offset = arrays.vector("offset", offset, n, "state")
     covariance = sparse.csr_array(arrays.square("noise_cov", noise_cov, n, "state"))
-    factor = noise_factor("noise_cov", covariance)
+    covariance, factor = factored("noise_cov", covariance)
     if continuous:
         if dt_s is None:
             raise ValueError("dt_s: a continuous model needs the length of a step")
         drive = sparse.hstack([B, sparse.csr_array(offset[:, None])], format="csr")
         A, drive, covariance = discretise(A, drive, covariance, dt_s)
         B, offset = drive[:, :-1], drive[:, [-1]].toarray().ravel()
-        factor = noise_factor("noise_cov", covariance)
+        _, factor = factored("noise_cov", covariance)
     target, x0 = arrays.vector("target", target, n, "state"), arrays.vector("x0", x0, n, "state")
     model = LinearModel(A, B, offset, factor, target, x0, zones)
     return LinearPlant(model, _zone_specs(agents, model, exogenous), edges, dt_s)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg, signal, sparse
 
-from plant_adapters.linear.discretise import noise_factor
+from plant_adapters.linear.discretise import factored
 from plant_adapters.linear.lti import LtiAgent, lti_plant
 
 A = np.array([[0.9, 0.1, 0.0], [0.0, 0.8, 0.1], [0.0, 0.0, 0.5]])
@@ -74,14 +74,61 @@ def test_any_covariance_has_a_factor_whatever_its_rank_and_units(seed, n, rank):
     rng = np.random.default_rng(seed)
     root = rng.normal(size=(n, rank)) * (rng.random((n, rank)) < 0.6)
     units = 10.0 ** rng.integers(-6, 6, n)
-    factor = noise_factor("W", sparse.csr_array(np.outer(units, units) * (root @ root.T))).toarray()
+    factor = factored("W", sparse.csr_array(np.outer(units, units) * (root @ root.T)))[1].toarray()
     assert factor @ factor.T / np.outer(units, units) == pytest.approx(root @ root.T, abs=1e-8)
 
 
-@pytest.mark.parametrize("bad", [[[1, 2], [2, 1]], [[0, 1], [1, 0]], [[-1, 0], [0, 1]]])
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.integers(0, 10**6), st.integers(2, 6), st.sampled_from([".3g", ".6g", ".4f", "float32"]))
+def test_a_singular_covariance_or_weight_may_be_rounded_as_people_type_it(seed, n, form):
+    rng = np.random.default_rng(seed)
+    units = np.ones(n) if form == ".4f" else 10.0 ** rng.integers(-3, 3, n)
+    root = units[:, None] * rng.normal(size=(n, rng.integers(1, n)))
+    exact = root @ root.T
+    typed = np.vectorize(np.float32 if form == "float32" else lambda x: float(f"{x:{form}}"))(exact)
+    agents = [LtiAgent(range(n), [0], typed, 1)]
+    model = lti_plant(np.eye(n), np.eye(n), agents, noise_cov=typed).model
+    size = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
+    allowed = {".3g": 0.02 * size, ".4f": 1e-2 * size + 3e-4}.get(form, 2e-5 * size)
+    for found in ((model.noise_factor @ model.noise_factor.T).toarray(), model.zones[0].Q):
+        assert (abs(found - exact) <= allowed).all()
+        assert np.linalg.eigvalsh(found)[0] >= -1e-9 * found.max()
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        [[1, 2], [2, 1]],
+        [[0, 1], [1, 0]],
+        [[1, 1], [1, 0]],
+        [[-1, 0], [0, 1]],
+        [[-1e-9, 0], [0, 1]],
+        [[1, 1.1], [1.1, 1]],
+        [[1, 1.001], [1.001, 1]],
+        [[1e6, 2], [2, 1.5e-6]],
+    ],
+)
 def test_an_indefinite_covariance_is_refused(bad):
     with pytest.raises(ValueError, match="noise_cov: is not positive semidefinite"):
         lti_plant(np.eye(2), np.eye(2), scalar_agents(2), noise_cov=bad)
+
+
+@pytest.mark.parametrize("E", [np.diag([100.0, 200, 50]), [[2, 1, 0], [1, 4, 1], [0, 1, 2]]])
+@pytest.mark.parametrize("continuous", [False, True])
+def test_a_descriptor_model_is_the_plant_that_solving_it_gives(E, continuous):
+    keys = {"agents": scalar_agents(2), "noise_cov": 1, "dt_s": 2, "continuous": continuous}
+    found = lti_plant(-A, B, E=E, offset=[1, 2, 3], **keys).model
+    inverse = np.linalg.inv(E)
+    solved = lti_plant(inverse @ -A, inverse @ B, offset=inverse @ [1, 2, 3], **keys).model
+    assert found.offset == pytest.approx(solved.offset)
+    for part in ("A", "B", "noise_factor"):
+        assert abs(getattr(found, part) - getattr(solved, part)).max() < 1e-12
+
+
+@pytest.mark.parametrize("E", [[1, 0], [[1, 2], [2, 4]], [[1, 1], [0, 0]]])
+def test_a_singular_descriptor_is_refused(E):
+    with pytest.raises(ValueError, match="E: is singular"):
+        lti_plant(np.eye(2), np.eye(2), scalar_agents(2), E=E)
 
 
 @pytest.mark.parametrize("dt_s", [0.01, 1.0, 2000.0])

@@ -34,6 +34,15 @@ def test_one_file_gives_every_array(file):
     assert (found.noise_factor**2).toarray() == pytest.approx(2 * np.eye(2))
 
 
+@pytest.mark.parametrize("keys", [{"file": "m.mat"}, {"A": "m.mat:A", "B": "m.mat"}])
+def test_a_files_descriptor_matrix_is_never_left_behind_unasked(keys):
+    io.savemat("m.mat", ARRAYS | {"E": np.diag([2.0, 4.0])})
+    with pytest.raises(marl.InputError, match=r'plant.E: m.mat holds E .* E = "m.mat:E"'):
+        model(**keys)
+    assert model(**keys, E="m.mat:E").A.toarray().tolist() == [[0.25, -0.125], [0, 0.1875]]
+    assert (model(**keys, E=1).A.toarray() == A).all()
+
+
 @pytest.mark.parametrize("reference", ["m.npz", "m.npz:Ad", "sparse.npz", "plain.npy"])
 def test_a_key_may_name_its_own_file(reference):
     np.savez("m.npz", A=A, Ad=A)
@@ -51,6 +60,7 @@ def test_a_key_may_name_its_own_file(reference):
         "Model A\n\nx0\tx1\n0.5\t-0.25\n0\t0.75\n",
         ",a,b\na,0.5,-0.25\nb,0,0.75\n",
         ",0,1\n0,0.5,-0.25\n1,0,0.75\n",
+        ",a,b\na,0.5,-0.25\nb,0,0.75\nTotal,0.5,0.5\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
@@ -67,6 +77,8 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("a.csv", b"1,2\n3\n", "line 2"),
         ("a.csv", b"1,oops\n3,4\n5,6\n", "line 1"),
         ("a.csv", b"1,2\n3,nan\n", "line 2"),
+        ("a.csv", b"V2,V1\n1,2\n3,4\n", "'V2', 'V1' out of order"),
+        ("a.csv", b",b,a\na,1,2\nb,3,4\n", "columns run 'b', 'a', and its rows 'a', 'b'"),
         ("a.csv", b"", "no numbers"),
     ],
 )

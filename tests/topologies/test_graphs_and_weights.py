@@ -66,6 +66,8 @@ def test_a_geometric_graph_follows_from_its_seed_and_radius():
         (lambda: from_edges(3, [(0, 1)], ["a", "b", "attic"]), "no path joins attic to a"),
         (lambda: from_networkx(nx.Graph([("a", "c")]), ["a", "b"]), "'c' is not an agent's name"),
         (lambda: mixing_weights(nx.Graph([(0, 1), (2, 3)])), "disconnected, in 2 parts"),
+        (lambda: from_networkx(nx.DiGraph([(0, 1), (1, 0), (1, 2)])), "from 1 to 2 and none back"),
+        (lambda: mixing_weights(nx.cycle_graph(3, nx.DiGraph)), "the graph is directed"),
         (lambda: mixing_weights(RING, "best"), "choose from metropolis"),
         (lambda: mixing_weights(build("line", 3000), "fastest"), "limited to 2,500"),
     ],
@@ -76,7 +78,7 @@ def test_a_bad_graph_is_refused_with_its_cause(make, cause):
 
 
 def test_any_networkx_graph_is_matched_by_name_number_or_order():
-    tangle = nx.MultiDiGraph([("C", "a"), ("a", "C"), ("b", "C"), ("b", "b")])
+    tangle = nx.MultiDiGraph([("C", "a"), ("a", "C"), ("b", "C"), ("C", "b"), ("b", "b")])
     assert edges(from_networkx(tangle, ["a", "b", "c"])) == {(0, 2), (1, 2)}
     assert edges(from_networkx(tangle)) == {(0, 1), (0, 2)}
     assert edges(from_networkx(nx.Graph([(3, 1), (3, 2)]))) == {(0, 2), (1, 2)}

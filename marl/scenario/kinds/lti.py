@@ -1,6 +1,7 @@
 """`kind = "lti"`: x' = A x + B u + offset + w, shared out among `[[agent]]` tables."""
 
 import os
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
@@ -11,7 +12,9 @@ from marl.scenario.kinds import Context, PlantKind, Table
 if TYPE_CHECKING:
     from plant_adapters.linear.plant import LinearPlant
 
-_ARRAYS = ("A", "B", "noise_cov", "offset", "target", "x0")
+_ARRAYS = ("A", "B", "E", "noise_cov", "offset", "target", "x0")
+# Papers also write E for the matrix of the disturbances, so a file's E is never taken unasked.
+_ONLY_IF_GIVEN = ("E",)
 
 
 class Agent(Table):
@@ -36,6 +39,7 @@ class Lti(PlantKind):
     file: str | None = Field(None, description="A .npz or .mat file with the arrays left out here.")
     A: StoredMatrix = None
     B: StoredMatrix = None
+    E: StoredMatrix = Field(None, description="Of a descriptor model E x' = A x + B u + offset.")
     noise_cov: StoredMatrix = Field(None, description="Of w. It may be singular.")
     offset: StoredMatrix = None
     target: StoredMatrix = None
@@ -74,8 +78,29 @@ class Lti(PlantKind):
                     given[key] = read_matrix(context.folder, os.fspath(value), key)
                 elif value is not None:
                     given[key] = value
-                elif name is not None:
+                elif name is not None and key not in _ONLY_IF_GIVEN:
                     given[key] = stored[name]
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from error
+        if "E" not in given:
+            self._check_no_descriptor(context, stored)
         return given
+
+    def _check_no_descriptor(self, context: Context, stored: Collection[str]) -> None:
+        """Refuse to take A from a file and leave that file's E behind."""
+        from plant_adapters.files.matrices import read_arrays, split_reference
+
+        file = self.file
+        if isinstance(self.A, str | os.PathLike):
+            file, _ = split_reference(os.fspath(self.A))
+            is_bundle = file.lower().endswith((".mat", ".npz"))
+            stored = read_arrays(context.folder / file) if is_bundle else ()
+        elif self.A is not None:
+            return
+        # Beside a capital A, a small e is something else.
+        name = "E" if "E" in stored or "A" in stored else "e"
+        if name in stored and len(stored) > 1:
+            raise ValueError(
+                f"E: {file} holds {name} beside A. If the model is E x' = A x + B u, write"
+                f' E = "{file}:{name}" under [plant]; if {name} is something else, write E = 1'
+            )
