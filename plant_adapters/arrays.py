@@ -1,14 +1,17 @@
 """Numbers as users give them (a number, nested lists, an array) into arrays of a known shape.
 
-Every function raises `ValueError` with a message that starts with `key`.
+Every function raises `ValueError` with a message that starts with `key`. SciPy loads only
+for a matrix, because the small install of a zone controller has none.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from plant_adapters.interface import Floats
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 MAX_SIDE = 2_000_000
 LARGEST = 1e50  # so that costs, which multiply three such numbers, stay finite
@@ -19,7 +22,7 @@ _MOST_ROUNDING = 0.05  # of the largest eigenvalue: the error of two significant
 def numbers(key: str, value: Any, *, infinite: bool = False) -> Floats:
     """A dense array of real numbers, none NaN."""
     try:
-        array = value.toarray() if sparse.issparse(value) else np.asarray(value)
+        array = value.toarray() if _is_sparse(value) else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{key}: its rows differ in length") from error
     if array.dtype.kind not in "iuf":
@@ -42,9 +45,11 @@ def vector(key: str, value: Any, size: int, each: str, *, infinite: bool = False
     return np.full(size, array.ravel() if array.ndim else array)
 
 
-def matrix(key: str, value: Any) -> sparse.csr_array:
+def matrix(key: str, value: Any) -> "sparse.csr_array":
     """A matrix of any shape. A flat list is a column."""
-    if sparse.issparse(value) and value.ndim == 2:
+    from scipy import sparse
+
+    if _is_sparse(value) and value.ndim == 2:
         if max(value.shape) > MAX_SIDE:
             raise ValueError(f"{key}: is {_shape(value)}, and the limit is {MAX_SIDE:,} a side")
         found: sparse.csr_array = sparse.csr_array(value, copy=True)
@@ -59,7 +64,9 @@ def matrix(key: str, value: Any) -> sparse.csr_array:
 
 def square(key: str, value: Any, size: int, each: str) -> Any:
     """A (size, size) matrix, sparse if given so. A number or a flat list gives its diagonal."""
-    found = matrix(key, value) if sparse.issparse(value) else numbers(key, value)
+    from scipy import sparse
+
+    found = matrix(key, value) if _is_sparse(value) else numbers(key, value)
     if found.ndim < 2:
         diagonal = vector(key, found, size, each)
         return np.diag(diagonal) if size <= 100 else sparse.diags_array(diagonal, format="csr")
@@ -73,7 +80,7 @@ def square(key: str, value: Any, size: int, each: str) -> Any:
 def weight(key: str, value: Any, size: int, each: str) -> Floats:
     """The dense, symmetric, positive semidefinite (size, size) matrix of a quadratic cost."""
     found = square(key, value, size, each)
-    found = found.toarray() if sparse.issparse(found) else found
+    found = found.toarray() if _is_sparse(found) else found
     if size == 1 and found[0, 0] >= 0:
         return np.asarray(found)  # spares thousands of agents the checks below
     tolerance = 1e-9 * np.abs(found).max(initial=0)
@@ -158,6 +165,10 @@ def limits(low_key: str, low: Any, high_key: str, high: Any, size: int, each: st
     if (lows >= highs).any():
         raise ValueError(f"{low_key}: must be below {high_key}")
     return np.array([lows, highs])
+
+
+def _is_sparse(value: Any) -> bool:
+    return hasattr(value, "toarray")
 
 
 def _shape(array: Any) -> str:

@@ -34,6 +34,15 @@ COMMANDS = {
     "release": "marl.cli.bacnet:release",
     "emulate": "marl.cli.bacnet:emulate",
 }
+_LEFT_OUT_OF_SMALL_INSTALL = (
+    "bs4",
+    "cloudpickle",
+    "jinja2",
+    "loky",
+    "matplotlib",
+    "networkx",
+    "scipy",
+)
 
 
 def build_app() -> typer.Typer:
@@ -78,5 +87,14 @@ def main() -> None:
     except (InputError, RunError) as error:
         print(f"marl: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except ModuleNotFoundError as error:
+        if error.name not in _LEFT_OUT_OF_SMALL_INSTALL:
+            raise
+        print(
+            f"marl: this needs {error.name}, which the small install for zone controllers leaves"
+            " out; for the whole product, run `pip install .` in a checkout",
+            file=sys.stderr,
+        )
+        sys.exit(2)
     except MemoryError:
         sys.exit("marl: out of memory; try fewer agents or a lower learner.settle_steps")
