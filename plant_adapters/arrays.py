@@ -142,18 +142,17 @@ def _rounding_error(found: Floats) -> Floats:
     return np.asarray(np.maximum(by_digits, by_decimals * shows_all) / 2)
 
 
-def gain(key: str, value: Any, inputs: int, observations: int) -> Floats:
-    """An (inputs, observations) matrix. A flat list or a number will do where it is unambiguous."""
+def rectangle(key: str, value: Any, shape: tuple[int, int], each: tuple[str, str]) -> Floats:
+    """A dense matrix of this shape. A flat list or a number will do where it is unambiguous."""
     array = numbers(key, value)
-    shape = (inputs, observations)
     if array.ndim == 0 and array == 0:
         return np.zeros(shape)
-    if array.ndim < 2 and min(shape) <= 1 and array.size == inputs * observations:
+    if array.ndim < 2 and min(shape) <= 1 and array.size == shape[0] * shape[1]:
         return array.reshape(shape)
     if array.shape != shape:
         raise ValueError(
-            f"{key}: must be {inputs}×{observations}, one row per input and one column per"
-            f" observation, but is {_shape(array)}"
+            f"{key}: must be {shape[0]}×{shape[1]}, one row per {each[0]} and one column per"
+            f" {each[1]}, but is {_shape(array)}"
         )
     return array
 

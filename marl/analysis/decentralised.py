@@ -66,7 +66,7 @@ def best_decentralised(
     evaluate = partial(_evaluate, problem, bias, free)
     starts = [start]
     if len(problem.offset) <= SMALL_STATES:
-        starts.append(lqr(problem)[0][problem.rows, problem.columns])
+        starts.append(_centralised_gain(model, problem)[problem.rows, problem.columns])
     points = (evaluate(_stabilised(problem, entries)) for entries in starts)
     found = [_descend(problem, evaluate, point, tolerance) for point in points if point is not None]
     if not found:
@@ -75,6 +75,15 @@ def best_decentralised(
     bias = best_bias(problem, problem.gain(best.entries), bias, free, best.curvature)
     gains, biases = problem.gains(best.entries), problem.biases(bias)
     return Optimum(cost(model, gains, biases), gains, biases)
+
+
+def _centralised_gain(model: LinearModel, problem: Problem) -> Floats:
+    """The LQR gain. Where agents see only y, it acts on the least x that explains y."""
+    gain = lqr(problem).gain
+    if model.sensors is not None:
+        outputs, n = model.sensors.C.shape
+        gain[:, n : n + outputs] = gain[:, :n] @ np.linalg.pinv(model.sensors.C.toarray())
+    return gain
 
 
 def _evaluate(problem: Problem, bias: Floats, free: Ints, entries: Floats) -> _Point | None:
@@ -123,6 +132,7 @@ def _damped(problem: Problem, loop: Matrix, damping: float) -> Problem:
         B=damping * problem.B,
         Q=diagonal(size**-2),
         R=0 * problem.R,
+        N=0 * problem.N,
         noise_factor=diagonal(size),
     )
 

@@ -1,7 +1,8 @@
 """The exact long-run cost of a policy, its gradient and its stability.
 
 With F = A + B K, the state settles to the mean μ = (I − F)⁻¹ (offset + B b) and the covariance
-Σ = F Σ Fᵀ + W. The cost is that of the mean, plus trace((Q + Kᵀ R K) Σ) for the noise.
+Σ = F Σ Fᵀ + W. The cost is that of the mean, plus trace(M Σ) for the noise, where
+M = Q + N K + Kᵀ Nᵀ + Kᵀ R K.
 """
 
 import math
@@ -79,13 +80,13 @@ class MeanPart(NamedTuple):
 
 def noise_part(problem: Problem, gain: Matrix) -> NoisePart | None:
     """What the noise costs, or None if the gain is unstable."""
-    loop, weight = closed_loop(problem, gain)
+    loop, weight = loop_and_weight(problem, gain)
     solved = gramians(loop, problem.noise_factor @ problem.noise_factor.T, weight)
     if solved is None:
         return None
     covariance, to_go = solved
     pull = problem.B.T @ to_go
-    slope = 2 * (dense(problem.R @ gain) + pull @ loop) @ covariance
+    slope = 2 * (dense(problem.R @ gain + problem.N.T) + pull @ loop) @ covariance
     return NoisePart(
         inner(weight, covariance),
         slope[problem.rows, problem.columns],
@@ -99,7 +100,7 @@ def mean_part(problem: Problem, gain: Matrix, bias: Floats) -> MeanPart:
     solve = steady_solver(problem.A + problem.B @ gain)
     state = solve(problem.offset + problem.B @ bias)
     error, inputs = state - problem.target, gain @ state + bias
-    discomfort, effort = problem.Q @ error, problem.R @ inputs
+    discomfort, effort = _weighed(problem, error, inputs)
     bias_slope = 2 * (effort + problem.B.T @ solve(discomfort + gain.T @ effort, transposed=True))
     slope = bias_slope[problem.rows] * state[problem.columns]
     return MeanPart(float(error @ discomfort + inputs @ effort), slope, bias_slope, state)
@@ -114,7 +115,8 @@ def best_bias(
     """
     states = steady_solver(problem.A + problem.B @ gain)(dense(problem.B[:, free]))
     inputs = gain @ states + np.eye(len(bias))[:, free]
-    hessian = 2 * (states.T @ (problem.Q @ states) + inputs.T @ (problem.R @ inputs))
+    discomfort, effort = _weighed(problem, states, inputs)
+    hessian = 2 * (states.T @ discomfort + inputs.T @ effort)
     inverse = pseudo_inverse(hessian, np.diag(curvature)[free])
     best = bias.copy()
     for _ in range(2):  # the second step removes the rounding error of the first
@@ -122,13 +124,19 @@ def best_bias(
     return best
 
 
-def closed_loop(problem: Problem, gain: Matrix) -> tuple[Matrix, Matrix]:
-    """F, and the weight Q + Kᵀ R K that the cost puts on the state."""
-    return problem.A + problem.B @ gain, problem.Q + gain.T @ (problem.R @ gain)
+def loop_and_weight(problem: Problem, gain: Matrix) -> tuple[Matrix, Matrix]:
+    """F, and the weight M that the cost puts on the state."""
+    cross = problem.N @ gain
+    return problem.A + problem.B @ gain, problem.Q + cross + cross.T + gain.T @ (problem.R @ gain)
+
+
+def _weighed(problem: Problem, error: Floats, inputs: Floats) -> tuple[Floats, Floats]:
+    """Half the cost's slope in the states and in the inputs."""
+    return problem.Q @ error + problem.N @ inputs, problem.R @ inputs + problem.N.T @ error
 
 
 def _noise_cost(problem: Problem, gain: Matrix) -> float:
-    loop, weight = closed_loop(problem, gain)
+    loop, weight = loop_and_weight(problem, gain)
     if is_sparse(loop):
         from marl.analysis.large import noise_cost  # brings in SciPy's sparse solvers
 

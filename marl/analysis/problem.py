@@ -16,15 +16,17 @@ from plant_adapters.linear.plant import cost_form
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """x' = A x + B u + offset + noise_factor w at a cost of (x − target)ᵀ Q (x − target) + uᵀ R u.
+    """x' = A x + B u + offset + noise_factor w, at a cost of eᵀ Q e + 2 eᵀ N u + uᵀ R u.
 
-    A policy u = K x + b is held as `entries`, every agent's gain in one flat array, and b (m,).
+    Here e = x − target. A policy u = K x + b is held as `entries`, every agent's gain in one flat
+    array, and b (m,).
     """
 
     A: Matrix
     B: Matrix
     Q: Matrix
     R: Matrix
+    N: Matrix
     noise_factor: Matrix
     offset: Floats
     target: Floats
@@ -76,6 +78,7 @@ def problem_of(model: LinearModel) -> Problem:
         B=form(model.B),
         Q=form(total[:n, :n]),
         R=form(total[n:, n:]),
+        N=form(total[:n, n:]),
         noise_factor=form(model.noise_factor),
         offset=model.offset,
         target=model.target,
@@ -92,6 +95,6 @@ def _flatten(arrays: Sequence[ArrayLike], shapes: Sequence[tuple[int, ...]], nam
         raise ValueError(f"need one {name} for each of {len(shapes)} agents, not {len(arrays)}")
     parts = [np.asarray(array, np.float64) for array in arrays]
     for agent, (part, shape) in enumerate(zip(parts, shapes, strict=True)):
-        if part.shape != shape:
+        if part.shape != shape and (part.size or 0 not in shape):  # JSON has one empty list
             raise ValueError(f"agent {agent}'s {name} should have shape {shape}, not {part.shape}")
     return np.concatenate(parts, axis=None)

@@ -17,6 +17,15 @@ class LinearZone:
     cost_inputs: Ints
     Q: Floats  # weighs (x − target)[cost_states]
     R: Floats  # weighs u[cost_inputs]
+    N: Floats | None = None  # weighs their product, which counts twice
+
+
+@dataclass(frozen=True, eq=False)
+class Sensors:
+    """y = C x + noise_factor v, with v standard normal."""
+
+    C: csr_array
+    noise_factor: csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,3 +39,5 @@ class LinearModel:
     target: Floats
     x0: Floats
     zones: tuple[LinearZone, ...]
+    # With sensors, the state starts with their x and then y, and agents see nothing of that x.
+    sensors: Sensors | None = None

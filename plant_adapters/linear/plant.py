@@ -69,7 +69,16 @@ class LinearPlant:
         A = sparse.block_array([[model.A, None], [picked, leak]], format="csr")
         target, x0 = np.pad(model.target, (0, k)), np.pad(model.x0, (0, k))
         return LinearPlant(
-            LinearModel(A, B, np.append(model.offset, errors), noise, target, x0, tuple(zones)),
+            LinearModel(
+                A,
+                B,
+                np.append(model.offset, errors),
+                noise,
+                target,
+                x0,
+                tuple(zones),
+                model.sensors,
+            ),
             [with_integral_observations(spec) for spec in self.zones],
             self.edges,
             self.dt_s,
@@ -134,6 +143,13 @@ def cost_form(model: LinearModel) -> tuple[Ints, Ints, sparse.coo_array]:
     first_column, first_entry = np.cumsum(sizes) - sizes, np.cumsum(sizes[block]) - sizes[block]
     columns = first_column[block[rows]] + np.arange(len(rows)) - first_entry[rows]
     entries = np.concatenate([w for z in model.zones for w in (z.Q, z.R)], axis=None)
+    triples = [(entries, rows, columns)]
+    for a, zone in enumerate(model.zones):
+        if zone.N is not None:
+            state, used = np.indices(zone.N.shape).reshape(2, -1)
+            state, used = first_column[2 * a] + state, first_column[2 * a + 1] + used
+            triples += [(zone.N.ravel(), state, used), (zone.N.ravel(), used, state)]
+    entries, rows, columns = map(np.concatenate, zip(*triples, strict=True))
     weights = sparse.coo_array((entries, (rows, columns)), shape=(len(block), len(block)))
     return np.concatenate(parts), block // 2, weights
 

@@ -172,3 +172,52 @@ def test_a_large_continuous_model_stays_sparse():
     assert large.A[:20, :20].toarray() == pytest.approx(small.A[:20, :20].toarray(), abs=1e-12)
     noises = [(m.noise_factor @ m.noise_factor.T)[:20, :20].toarray() for m in (large, small)]
     assert noises[0] == pytest.approx(noises[1], abs=1e-10)
+
+
+def test_sensors_give_c_x_plus_noise_and_the_cost_is_that_of_the_true_state():
+    C, V = np.array([[1.0, 2, 0], [0, 0, 3]]), np.array([[0.5, 0.2], [0.2, 0.3]])
+    x = np.linalg.solve(np.eye(3) - A, [1, 1, 1])
+    agents = [LtiAgent([1, 0], [1], [1, 10], 1), LtiAgent([0], [], 2, cost_states=[2])]
+    plant = lti_plant(A, B, agents, C=C, sensor_cov=V, offset=1, x0=x, target=[1, 0, 1])
+    assert plant.start(0).observation[0] == pytest.approx((C @ x)[::-1])
+    steps = [plant.step(np.zeros((2, 1))) for _ in range(4000)]
+    y = np.array([readings.observation[0, ::-1] for readings in steps])
+    assert y.mean(axis=0) == pytest.approx(C @ x, abs=0.04)
+    assert np.cov(y.T) == pytest.approx(V, abs=0.04)
+    assert steps[-1].observation[1, 0] == y[-1, 0]
+    error = C @ (x - [1, 0, 1])
+    assert steps[-1].cost == pytest.approx([error**2 @ [10, 1], 2 * (x[2] - 1) ** 2])
+    first, second = plant.zones
+    assert (first.observations, first.exogenous.tolist()) == (("y1", "y0"), [True, False])
+    np.testing.assert_equal([first.target, second.target], [[3, 1], [np.nan]])
+
+
+def test_a_cross_term_counts_twice():
+    plant = lti_plant(A, B, [LtiAgent([0, 1], [0], 2, 3, N=[0.5, -1])], x0=[1, 2, 0])
+    plant.start(0)
+    assert plant.step(np.array([[4.0]])).cost == pytest.approx([2 * 5 + 3 * 16 + 2 * 4 * -1.5])
+
+
+def test_an_agent_with_no_input_touches_those_whom_its_signal_moves():
+    agents = [LtiAgent([0], [1], 1, 1), LtiAgent([1], [0], 1, 1), LtiAgent([2], [], 0)]
+    assert lti_plant(A, B, agents).edges == [(0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("plant_keys", "agent_keys", "cause"),
+    [
+        ({"C": [[1, 0]]}, {}, r"C: needs one column per state \(3\)"),
+        ({"C": [1, 0, 0]}, {"observes": [1]}, "observes: there is no output 1"),
+        ({"C": [1, 0, 0], "sensor_cov": [1, 1]}, {}, "sensor_cov: needs one number, or one per"),
+        ({"sensor_cov": -1}, {}, "sensor_cov: is not positive semidefinite"),
+        ({"C": [1, 1, 1], "feedforward": [0]}, {}, "inputs move y0"),
+        ({}, {"N": 1.5}, r"N: the whole weight .* is not positive semidefinite"),
+        ({}, {"N": [1, 0]}, "N: must be 1×1, one row per cost state"),
+        ({}, {"R": None}, "R: is missing"),
+        ({}, {"controls": []}, "at least one that controls an input"),
+    ],
+)
+def test_sensors_and_weights_that_do_not_fit_are_refused(plant_keys, agent_keys, cause):
+    agent = LtiAgent(**{"observes": [0], "controls": [0], "Q": 1, "R": 1} | agent_keys)
+    with pytest.raises(ValueError, match=cause):
+        lti_plant(A, B, [agent], **plant_keys)

@@ -98,3 +98,12 @@ def test_nothing_is_unpickled_and_size_is_checked_before_unpacking(monkeypatch):
     for file in ("big.npz", "big.mat"):
         with pytest.raises(marl.InputError, match="over 1 MB"):
             model(file=file)
+
+
+def test_a_files_sensors_count_only_when_asked_for_and_without_feedthrough():
+    io.savemat("m.mat", ARRAYS | {"C": [[0, 2], [3, 0]], "D": np.zeros((2, 1))})
+    assert model(file="m.mat").sensors is None
+    assert model(file="m.mat", C="m.mat").sensors.C.toarray().tolist() == [[0, 2], [3, 0]]
+    io.savemat("m.mat", ARRAYS | {"C": np.eye(2), "D": np.ones((2, 1))})
+    with pytest.raises(marl.InputError, match=r"plant.C: m.mat holds a D that is not zero"):
+        model(file="m.mat", C="m.mat")

@@ -1,4 +1,4 @@
-"""`kind = "lti"`: x' = A x + B u + offset + w, shared out among `[[agent]]` tables."""
+"""`kind = "lti"`: x' = A x + B u + offset + w and y = C x + v, shared out among agents."""
 
 import os
 from collections.abc import Collection
@@ -12,20 +12,24 @@ from marl.scenario.kinds import Context, PlantKind, Table
 if TYPE_CHECKING:
     from plant_adapters.linear.plant import LinearPlant
 
-_ARRAYS = ("A", "B", "E", "noise_cov", "offset", "target", "x0")
-# Papers also write E for the matrix of the disturbances, so a file's E is never taken unasked.
-_ONLY_IF_GIVEN = ("E",)
+_ARRAYS = ("A", "B", "C", "E", "noise_cov", "sensor_cov", "offset", "target", "x0")
+# Never taken from `file` unasked: sensors change what `observes` means, and papers also write E
+# for the matrix of the disturbances.
+_ONLY_IF_GIVEN = ("C", "E", "sensor_cov")
 
 
 class Agent(Table):
     """What one agent sees, sets and pays for. Indices start at 0."""
 
     name: Name | None = Field(None, description="By default agent-0, agent-1 and so on.")
-    observes: list[Index] = Field(description="The states in its policy.")
-    controls: list[Index] = Field(description="Its inputs. Each has one owner.")
+    observes: list[Index] = Field(description="The states in its policy, or with C, the outputs.")
+    controls: list[Index] = Field(description="Its inputs, if any. Each has one owner.")
     Q: Matrix = Field(description="Weighs x − target over cost_states.")
-    R: Matrix = Field(description="Weighs u over cost_inputs.")
-    cost_states: list[Index] | None = Field(None, description="By default, observes.")
+    R: Matrix = Field(None, description="Weighs u over cost_inputs. Needed if there are any.")
+    N: Matrix = Field(
+        None, description="Adds 2 (x − target)ᵀ N u, over the same states and inputs."
+    )
+    cost_states: list[Index] | None = Field(None, description="By default, what it observes.")
     cost_inputs: list[Index] | None = Field(None, description="By default, controls.")
     gain: Matrix = Field(0.0, description="Of the initial policy u = gain · y + bias.")
     bias: Numbers = None
@@ -39,8 +43,10 @@ class Lti(PlantKind):
     file: str | None = Field(None, description="A .npz or .mat file with the arrays left out here.")
     A: StoredMatrix = None
     B: StoredMatrix = None
+    C: StoredMatrix = Field(None, description="Of the sensors y = C x + v.")
     E: StoredMatrix = Field(None, description="Of a descriptor model E x' = A x + B u + offset.")
     noise_cov: StoredMatrix = Field(None, description="Of w. It may be singular.")
+    sensor_cov: StoredMatrix = Field(None, description="Of v, in each sample.")
     offset: StoredMatrix = None
     target: StoredMatrix = None
     x0: StoredMatrix = Field(None, description="The state at step 0.")
@@ -57,11 +63,13 @@ class Lti(PlantKind):
                 raise ValueError(
                     f"{key}: is missing" + (f", also in {self.file}" if self.file else "")
                 )
+        letter = "y" if given.keys() & {"C", "sensor_cov"} else "x"
+        signals = [name[1:] for name in context.feedforward if name.startswith(letter)]
         return lti_plant(
             agents=[LtiAgent(**dict(agent)) for agent in self.agent],
             dt_s=self.dt_s,
             continuous=self.continuous,
-            feedforward=[int(s[1:]) for s in context.feedforward if s[1:].isdecimal()],
+            feedforward=[int(index) for index in signals if index.isdecimal()],
             **given,
         )
 
@@ -84,17 +92,20 @@ class Lti(PlantKind):
             raise ValueError(f"{key}: {error}") from error
         if "E" not in given:
             self._check_no_descriptor(context, stored)
+        if isinstance(self.C, str | os.PathLike):
+            file, stored = _beside(context, self.C)
+            if "D" in stored and abs(stored["D"]).sum():
+                raise ValueError(
+                    f"C: {file} holds a D that is not zero, so an agent's observation would depend"
+                    " on the input that it is about to choose; delay or filter those outputs"
+                )
         return given
 
     def _check_no_descriptor(self, context: Context, stored: Collection[str]) -> None:
         """Refuse to take A from a file and leave that file's E behind."""
-        from plant_adapters.files.matrices import read_arrays, split_reference
-
         file = self.file
         if isinstance(self.A, str | os.PathLike):
-            file, _ = split_reference(os.fspath(self.A))
-            is_bundle = file.lower().endswith((".mat", ".npz"))
-            stored = read_arrays(context.folder / file) if is_bundle else ()
+            file, stored = _beside(context, self.A)
         elif self.A is not None:
             return
         # Beside a capital A, a small e is something else.
@@ -104,3 +115,12 @@ class Lti(PlantKind):
                 f"E: {file} holds {name} beside A. If the model is E x' = A x + B u, write"
                 f' E = "{file}:{name}" under [plant]; if {name} is something else, write E = 1'
             )
+
+
+def _beside(context: Context, reference: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    """The file that a reference names, and its arrays if it can hold several."""
+    from plant_adapters.files.matrices import read_arrays, split_reference
+
+    file, _ = split_reference(os.fspath(reference))
+    holds_several = file.lower().endswith((".mat", ".npz"))
+    return file, read_arrays(context.folder / file) if holds_several else {}
