@@ -72,7 +72,7 @@ def new_steering(
 ) -> Steering:
     """Steering that starts at `policy`."""
     sigma = np.repeat(input_scale[:, None], policy.shape[1], axis=1)
-    reach = np.zeros_like(policy[:, 0])
+    reach = np.zeros((len(policy), policy.shape[2]))
     reach[:, 0] = memory.centred
     return Steering(
         input_scale,
