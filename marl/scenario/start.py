@@ -70,7 +70,7 @@ def _started(zone: ZoneSpec, agent: Mapping[str, Any]) -> ZoneSpec:
         raise ValueError(f"it observed {', '.join(observations)}, and can use nothing else")
     earlier, bias = np.array(agent["gain"], np.float64), np.array(agent["bias"], np.float64)
     shape = (len(inputs), len(observations))
-    if (earlier.shape != shape and (earlier.size or observations)) or bias.shape != shape[:1]:
+    if (earlier.shape != shape and (earlier.size or 0 not in shape)) or bias.shape != shape[:1]:
         raise ValueError(f"needs a {shape[0]}×{shape[1]} gain and a bias of length {shape[0]}")
     if not all(np.isfinite(array).all() for array in (earlier, bias, *extras.values())):
         raise ValueError("its policy is not finite")
