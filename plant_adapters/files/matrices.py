@@ -96,7 +96,7 @@ def _read_mat(path: Path) -> dict[str, Any]:
     try:
         listed = matlab.whosmat(str(path))
         _refuse_beyond_limit(sum(8 * math.prod(s) for _, s, kind in listed if kind != "sparse"))
-        saved = matlab.loadmat(str(path))
+        saved = matlab.loadmat(str(path), spmatrix=False)
     except NotImplementedError as error:
         raise ValueError("it is in MATLAB's version 7.3; save it with the option -v7") from error
     except (matlab.MatReadError, IndexError) as error:
