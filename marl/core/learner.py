@@ -8,9 +8,13 @@ One plant step is one tick, and one round of messages:
     advance(block, state, tick, readings, mail, arrived)   learns from the new readings
 
 Link e's message is `mail[block.link_row[e]]`, and counts only if `arrived[e]`: late, lost and dead
-look alike. The three touch nothing but their arguments, and give an agent the same numbers in a
-block of one as in a block of all. They may be plain NumPy. If all three are kernels, the batch
-engine compiles them.
+look alike. A learner with `max_age_ticks` also gets late ones: on each link the newest that has
+come, unless it has had that or a newer one. It puts the tick in its payload if it needs to know
+the age, and reads `block.link_row` anew at every tick.
+
+The three touch nothing but their arguments, and give an agent the same numbers in a block of one
+as in a block of all. They may be plain NumPy. If all three are kernels, the batch engine compiles
+them.
 
 A learner owns its policy. `policy` and `extras` save it, `init` loads it from the `gain`, `bias`
 and `extras` of the team's zones, and `apply` runs it frozen.
@@ -54,6 +58,7 @@ class Learner(Generic[State]):
     # Like `act`, but with no probe, message or learning, and called alone at every tick. It may
     # keep its memory in the state. None stands for gain · observation + bias.
     apply: Callable[[Block, State, int, Readings, Floats], None] | None = None
+    max_age_ticks: int = 0  # how late a message may come and still be of use
 
 
 class Method(BaseModel):

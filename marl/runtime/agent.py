@@ -9,9 +9,9 @@ from marl.core.learner import Learner
 from marl.core.policy import AgentPolicy
 from marl.core.team import Team
 from marl.runtime import wire
-from marl.runtime.checkpoint import Arrays, arrays_in
+from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
 from marl.runtime.inbox import Inbox
-from plant_adapters.interface import Bools, Floats, Readings, ZoneSpec
+from plant_adapters.interface import Floats, Ints, Readings, ZoneSpec
 
 
 class Turn(NamedTuple):
@@ -21,7 +21,7 @@ class Turn(NamedTuple):
     readings: Readings  # one row, unpadded
     now_s: float = 0.0
     learning: bool = True  # False for an agent that is down or paused
-    audible: Bools | None = None  # (links,) False where an injected fault takes the message
+    lag: Ints | None = None  # (links,) whole ticks by which injected faults delay each message
 
 
 def spoiled(readings: Readings) -> Readings:
@@ -53,6 +53,7 @@ class Agent:
         self.learner = learner
         self.state = learner.init(self.block)
         self.inbox = inbox or Inbox(self.block.link_peer.tolist(), learner.width)
+        self.inbox.max_age_ticks = learner.max_age_ticks
         self.send: Callable[[bytes], None] = lambda data: None
         self.link_arrivals = np.zeros(len(self.block.link_peer), np.int64)
         self._inputs = np.zeros((1, len(self.zone.inputs)))
@@ -70,9 +71,7 @@ class Agent:
 
     def end(self, turn: Turn, readings: Readings) -> None:
         """Learn from the step that `turn` began, and from whatever mail has come by now."""
-        mail, arrived = self.inbox.collect()
-        if turn.audible is not None:
-            arrived &= turn.audible
+        mail, arrived = self.inbox.collect(turn.lag)
         self.link_arrivals += arrived
         readings = readings if turn.learning else spoiled(readings)
         self.learner.advance(self.block, self.state, turn.tick, readings, mail, arrived)
@@ -93,15 +92,18 @@ class Agent:
         return {name: int(count[0]) for name, count in self.learner.counters(self.state).items()}
 
     def save(self) -> Arrays:
-        return {name: array.copy() for name, array in self._arrays().items()}
+        own = {name: array.copy() for name, array in self._arrays().items()}
+        return own | nested("inbox", self.inbox.save())
 
     def restore(self, saved: Arrays) -> None:
         """Continue from `save`, or raise `ValueError`, unchanged, if the arrays do not fit."""
         arrays = self._arrays()
-        if {k: a.shape for k, a in arrays.items()} != {k: a.shape for k, a in saved.items()}:
+        shapes = {k: a.shape for k, a in saved.items() if not k.startswith("inbox.")}
+        if {k: a.shape for k, a in arrays.items()} != shapes:
             raise ValueError(f"the saved state of {self.zone.name} does not fit this learner")
         for name, array in arrays.items():
             array[...] = saved[name]
+        self.inbox.restore(section("inbox", saved))
 
     def _arrays(self) -> Arrays:
         return dict(arrays_in(self.state, "state"), link_arrivals=self.link_arrivals)

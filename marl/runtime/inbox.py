@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marl.runtime import wire
 from marl.runtime.wire import Rejected
-from plant_adapters.interface import Bools, Floats
+from plant_adapters.interface import Bools, Floats, Ints
 
 _NEVER = -(2**62)
 _PATIENCE_TICKS = 3  # a neighbour silent for longer is no longer expected
@@ -19,6 +21,7 @@ class Inbox:
 
     `peers` are the senders' ids, one per link. With `keys`, a message counts only if it was
     authenticated as its link's key. With `max_skew_s`, only if the two clocks agree that well.
+    A message up to `max_age_ticks` late counts for the current tick, if it is its link's newest.
     """
 
     def __init__(
@@ -32,6 +35,7 @@ class Inbox:
         self.config = config
         self.max_bytes = 8 * width + wire.SLACK_BYTES
         self.max_skew_s = max_skew_s
+        self.max_age_ticks = 0  # its agent sets the learner's
         self.tick = 0
         self.order = 0  # the newest that any accepted message carried
         self.dropped: Counter[str] = Counter()
@@ -47,19 +51,59 @@ class Inbox:
             (_floats(mail).reshape(len(peers), width), np.frombuffer(arrived, np.bool_))
             for mail, arrived in self._bytes
         ]
+        self._sent = [[_NEVER] * len(peers) for _ in range(2)]  # the ticks of each slot's messages
+        self._given = [_NEVER] * len(peers)  # the tick of each link's last message before those
+        self._delayed: list[tuple[int, int, int, bytes]] = []  # tick due, link, tick sent, payload
 
     def open(self, tick: int) -> None:
         """Make `tick` the current one, and forget what came for any other but the next."""
         if tick == self.tick:
             return
+        if self.max_age_ticks:
+            for link in np.flatnonzero(self._slots[self.tick & 1][1]):
+                self._given[link] = self._sent[self.tick & 1][link]
+            self._given = [min(given, tick - 1) for given in self._given]  # if the clock went back
         self._slots[self.tick & 1][1].fill(False)
         if tick != self.tick + 1:
             self._slots[~self.tick & 1][1].fill(False)
         self.tick = tick
 
-    def collect(self) -> tuple[Floats, Bools]:
-        """The current tick's payloads (links, width), and which of them came."""
-        return self._slots[self.tick & 1]
+    def collect(self, lag: Ints | None = None) -> tuple[Floats, Bools]:
+        """The current tick's payloads (links, width), and which of them came.
+
+        `lag` (links,) injects faults: it holds back what came in this tick for so many more.
+        """
+        mail, arrived = self._slots[self.tick & 1]
+        if lag is None:
+            return mail, arrived
+        if self.max_age_ticks:
+            for link in np.flatnonzero(arrived & (lag > 0) & (lag <= self.max_age_ticks)).tolist():
+                due, sent = self.tick + int(lag[link]), self._sent[self.tick & 1][link]
+                self._delayed.append((due, link, sent, mail[link].tobytes()))
+        arrived &= lag == 0
+        if self._delayed:
+            for due, link, sent, payload in self._delayed:
+                if due <= self.tick:
+                    with suppress(Rejected):
+                        self._file(link, sent, payload)
+            self._delayed = [message for message in self._delayed if message[0] > self.tick]
+        return mail, arrived
+
+    def save(self) -> dict[str, NDArray[np.generic]]:
+        """What late messages depend on, between two ticks. Nothing, if none are taken."""
+        if not self.max_age_ticks:
+            return {}
+        return {
+            "given": np.array(self._given, np.int64),
+            "delayed": np.array([message[:3] for message in self._delayed], np.int64),
+            "payloads": np.array([_floats(message[3]) for message in self._delayed]),
+        }
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        if saved:
+            self._given = saved["given"].tolist()
+            pairs = zip(saved["delayed"].tolist(), saved["payloads"], strict=True)
+            self._delayed = [(*ticks, payload.tobytes()) for ticks, payload in pairs]
 
     def expects_more(self) -> bool:
         """Whether a neighbour that was heard lately has yet to send for this tick."""
@@ -82,13 +126,14 @@ class Inbox:
             if config != self.config:
                 raise Rejected("mismatch")
             self._check(payload, sent_s, order)
-            self._file(link, tick, sent_s - now_s, payload)
+            self._check_skew(link, sent_s - now_s)
+            self._file(link, tick, payload)
             if order > self.order:
                 self.order = order
             self.trouble[link] = None
         except Rejected as rejected:
             self.dropped[rejected.args[0]] += 1
-            if link is not None:
+            if link is not None and rejected.args[0] != "overtaken":  # which harms nothing
                 self.trouble[link] = rejected.args[0]
 
     def _check(self, payload: bytes, sent_s: float, order: int) -> None:
@@ -102,18 +147,23 @@ class Inbox:
         if not math.isfinite(sent_s) or (suspect and not np.isfinite(_floats(payload)).all()):
             raise Rejected("nonfinite")
 
-    def _file(self, link: int, tick: int, skew_s: float, payload: bytes) -> None:
+    def _check_skew(self, link: int, skew_s: float) -> None:
+        """A late message looks as if its sender's clock were behind. The limit is half a tick."""
         self.skew_s[link] = skew_s
-        if abs(skew_s) > self.max_skew_s:
+        if not -self.max_skew_s * (1 + 2 * self.max_age_ticks) <= skew_s <= self.max_skew_s:
             raise Rejected("skewed")
-        if not 0 <= tick - self.tick <= 1:
+
+    def _file(self, link: int, tick: int, payload: bytes) -> None:
+        if not -self.max_age_ticks <= tick - self.tick <= 1:
             raise Rejected("stale" if tick < self.tick else "early")
-        mail, arrived = self._bytes[tick & 1]
-        if arrived[link]:
-            raise Rejected("repeated")
+        slot = (tick if tick > self.tick else self.tick) & 1
+        (mail, arrived), sent = self._bytes[slot], self._sent[slot]
+        newest = sent[link] if arrived[link] else self._given[link]
+        if tick <= newest:
+            raise Rejected("repeated" if tick == newest else "overtaken")
         mail[link * self._row_bytes : (link + 1) * self._row_bytes] = payload
         arrived[link] = True
-        self.heard[link] = tick
+        sent[link] = self.heard[link] = tick
 
 
 def _floats(data: bytes | bytearray) -> Floats:

@@ -16,6 +16,7 @@ from marl.errors import InputError, RunError
 from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
 from marl.sim import linear_step
 from marl.sim.job import Job, Snapshot
+from marl.sim.late_mail import LateMail
 from marl.sim.linear_step import Linear
 from marl.sim.schedule import FaultSchedule
 from plant_adapters.interface import Bools, Floats, Ints, Readings, Resumable, Simulator
@@ -97,11 +98,13 @@ class BatchEngine:
             raise InputError("the batch engine needs a simulated plant; use --engine actors")
         self._job = job
         self._plant = job.plant
-        self._schedule = FaultSchedule(job.faults, job.team, job.seed)
+        self._schedule = FaultSchedule(job.faults, job.team, job.seed, job.learner.max_age_ticks)
+        lag = self._schedule.longest_lag
         compiles = _is_compiled(job.learner)
         # A subclass may step in its own way.
-        self._fused = job.plant if compiles and type(job.plant) is LinearPlant else None
+        self._fused = job.plant if compiles and not lag and type(job.plant) is LinearPlant else None
         self._work = _new_work(job, self._fused)
+        self._late = LateMail.empty(self._work.block, job.learner.width, lag) if lag else None
         self._noise = linear_step.Noise(job.seed, len(self._work.linear.noise))
         self._loop = self._compile() if compiles else _loop_of(job.learner)
         self._steps = 0
@@ -162,6 +165,7 @@ class BatchEngine:
         work = self._work
         named = dict([*arrays_in(work.state, "state"), *arrays_in(work.readings, "readings")])
         del named["readings.local_time_s"]  # the plant tells it again
+        named |= dict(arrays_in(self._late, "late_mail"))
         return named | work.totals._asdict() | {"link_arrivals": work.link_arrivals}
 
     def _compile(self) -> Callable[..., int]:
@@ -185,7 +189,7 @@ class BatchEngine:
         end = min([end, *(step for step in plant.changes if step > first)])
         end = self._noise.reserve(first, end)
         self._work.linear.offset[:] = plant.model_at(first).offset
-        self._run(_WHOLE, end, self._schedule.between(first, end))
+        self._run(_WHOLE, end, self._work, self._schedule.between(first, end))
 
     def _run_stepwise(self, end: int) -> None:
         first, work = self._steps, self._work
@@ -198,10 +202,16 @@ class BatchEngine:
                 faults = down[row:], arrived[row:]
                 self._loop(_BEFORE_STEP, tick, tick + 1, work, faults, self._noise.generator)
                 work.readings.take(self._plant.step(work.inputs))
-                self._run(_AFTER_STEP, tick + 1, faults)
+                if self._late is None:
+                    self._run(_AFTER_STEP, tick + 1, work, faults)
+                    continue
+                lag = self._schedule.at(tick).lag
+                mail, came = self._late.exchange(work.block, tick, work.payload, lag)
+                heard = down[row : row + 1], came[None]
+                self._run(_AFTER_STEP, tick + 1, work._replace(payload=mail), heard)
 
-    def _run(self, part: int, end: int, faults: _Faults) -> None:
-        self._steps = self._loop(part, self._steps, end, self._work, faults, self._noise.generator)
+    def _run(self, part: int, end: int, work: _Work, faults: _Faults) -> None:
+        self._steps = self._loop(part, self._steps, end, work, faults, self._noise.generator)
         if self._steps < end:
             readings = self._work.readings
             place = int(np.argmax(readings.valid & ~np.isfinite(readings.cost)))

@@ -26,7 +26,7 @@ class Channel(_Table):
     burst_loss: Share = Field(default=0.0, description="Share of the time spent in bursts.")
     burst_steps: Length = Field(default=10.0, description="Mean length of a burst.")
     burst_depth: Share = Field(default=1.0, description="Chance of losing a message in a burst.")
-    delay_steps: Lag = Field(default=0.0, description="Fixed delay. One step or more is too late.")
+    delay_steps: Lag = Field(default=0.0, description="Fixed delay. One step or more is late.")
     jitter_steps: Lag = Field(default=0.0, description="Mean of a further, exponential delay.")
     reorder: Share = Field(default=0.0, description="Chance of falling behind the next message.")
     duplicate: Share = Field(default=0.0, description="Chance of a copy, with its own jitter.")

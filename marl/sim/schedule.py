@@ -10,10 +10,12 @@ import numpy as np
 
 from marl.core.random import purpose
 from marl.core.team import Team
+from marl.runtime.agent import Turn
 from marl.sim.faults import AgentRef, Channel, Faults, Link, Partition, StepRange
 from plant_adapters.interface import Bools, Floats, Ints
 
-DEADLINE_STEPS = 1.0  # a message that takes this long or longer did not arrive
+DEADLINE_STEPS = 1.0  # a message that takes this long or longer is late
+LOST = 2**40  # the lag of a message that never comes
 _HELD_BACK_STEPS = 2.0  # puts a reordered message behind a next one that is on time
 _WINDOW_DRAWS = 2**17  # small enough to stay in the processor's cache
 
@@ -25,6 +27,7 @@ class TickFaults(NamedTuple):
     arrived: Bools  # (E,) the message or its copy came before the deadline
     delay: Floats  # (E,) steps in transit, infinite if lost
     copy_delay: Floats  # (E,) the same for its duplicate, infinite if there is none
+    lag: Ints  # (E,) whole ticks until the first of the two comes, or `LOST`
 
 
 class _Draws:
@@ -90,11 +93,13 @@ class FaultSchedule:
 
     Raises `ValueError`, naming the key, if the faults name an agent or link that is not there.
     A down agent's links are cut both ways. Engines also mark its readings as not valid, in both
-    `act` and `advance` of that tick.
+    `act` and `advance` of that tick. For a learner that takes messages up to `max_age_ticks` late,
+    one that comes while its receiver is down is lost too.
     """
 
-    def __init__(self, faults: Faults, team: Team, seed: int) -> None:
+    def __init__(self, faults: Faults, team: Team, seed: int, max_age_ticks: int = 0) -> None:
         self._team = team
+        self._max_age_ticks = max_age_ticks
         self._seed = seed
         self._places = {zone.name: place for place, zone in enumerate(team.zones)}
         n, links = len(team.zones), len(team.link_peer)
@@ -105,6 +110,9 @@ class FaultSchedule:
             for key, value in link.settings().items():
                 self._link[key][numbers] = value
         self._in_use = {key for key, values in self._link.items() if values.any()}
+        link_lags = self._link["delay_steps"] + _HELD_BACK_STEPS * (self._link["reorder"] > 0)
+        longest = max_age_ticks if "jitter_steps" in self._in_use else link_lags.max(initial=0)
+        self.longest_lag = min(max_age_ticks, int(longest))  # of a message that still counts
         self._cuts = [
             (partition, self._links_across(partition, f"faults.partition.{k}.groups"))
             for k, partition in enumerate(faults.partition)
@@ -134,10 +142,17 @@ class FaultSchedule:
             end = first + (1 if self._perfect else self.window_ticks)
             down, lost = self._losses(first, end)
             delay, copy_delay = (np.where(lost, np.inf, d) for d in self._delays(first, end))
-            arrived = np.minimum(delay, copy_delay) < DEADLINE_STEPS
-            self._window = (first, TickFaults(down, arrived, delay, copy_delay))
-        down, arrived, delay, copy_delay = self._window[1]
-        return TickFaults(down[row], arrived[row], delay[row], copy_delay[row])
+            if self.longest_lag:
+                self._lose_to_the_down(first, end, delay, copy_delay)
+            lag = np.minimum(np.minimum(delay, copy_delay), LOST).astype(np.int64)
+            self._window = (first, TickFaults(down, lag == 0, delay, copy_delay, lag))
+        return TickFaults._make(array[row] for array in self._window[1])
+
+    def befall(self, turn: Turn, agent: int) -> Turn:
+        """An agent's `turn` with that tick's faults, for a network that has none of its own."""
+        faults = self.at(turn.tick)
+        lag = faults.lag[self._team.links(agent)]
+        return turn._replace(learning=not faults.down[agent], lag=lag)
 
     def between(self, first: int, end: int) -> tuple[Bools, Bools]:
         """`down` (T, N) and `arrived` (T, E) for the ticks from `first` up to `end`.
@@ -151,15 +166,26 @@ class FaultSchedule:
             lost |= np.minimum(*self._delays(first, end)) >= DEADLINE_STEPS
         return down, ~lost
 
-    def _losses(self, first: int, end: int) -> tuple[Bools, Bools]:
-        """Who is down (T, N), and which messages never come at all (T, E)."""
+    def _down(self, first: int, end: int) -> Bools:
+        """(T, N) who is down."""
         down = np.zeros((end - first, len(self._team.zones)), np.bool_)
         if self._outages:
             down |= self._outages(first, end)
         for crash, agent in self._crashes:
             down[:, agent] |= _during(crash, first, end)
+        return down
 
-        chance = self._link["loss"]
+    def _lose_to_the_down(self, first: int, end: int, *delays: Floats) -> None:
+        """Make infinite each delay (T, E) that ends while the receiver is down."""
+        down = self._down(first, end + self.longest_lag)
+        for delay in delays:
+            row, link = np.nonzero(delay < self.longest_lag + 1)
+            missed = down[row + delay[row, link].astype(np.int64), self._receiver[link]]
+            delay[row[missed], link[missed]] = np.inf
+
+    def _losses(self, first: int, end: int) -> tuple[Bools, Bools]:
+        """Who is down (T, N), and which messages never come at all (T, E)."""
+        down, chance = self._down(first, end), self._link["loss"]
         if "burst_loss" in self._in_use:
             in_burst = chance + (1 - chance) * self._link["burst_depth"]
             chance = np.where(self._bursts(first, end), in_burst, chance)
