@@ -14,6 +14,7 @@ from marl.learners.local_q.memory import TINY, Memory, corner, product, term
 from plant_adapters.interface import Bools, Floats, Ints
 
 _RIDGE = 1e-9  # settles the terms that no sample tells apart
+_FIRMEST = 1e9  # times the samples' weight: past this, half of a float's digits are lost
 _NOISE_RATE = 0.06  # the least by which one fit moves the noise
 # The prior on the quadratic terms, in units of the cost of the observations' swings.
 _VALUE_WIDTH = 2.5  # per settling step
@@ -167,13 +168,29 @@ def _prior(
 
 @kernel
 def inverted(matrix: Floats, diagonal: Floats) -> Floats:
-    """The inverse of a positive semidefinite matrix plus a (1, F) diagonal."""
+    """The inverse of a positive semidefinite matrix plus a (1, F) diagonal.
+
+    A prior is all but infinitely firm on terms that the cost lacks, as where an agent pays only for
+    its effort. Such rows and columns are scaled down first, or their rounding would swamp the rest.
+    """
     size = len(matrix)
-    total = corner(matrix, size, size)
+    total, scale = corner(matrix, size, size), np.zeros((1, size))[0]
     for f in range(size):
-        total[f, f] += diagonal[0, f] + _RIDGE * (matrix[0, 0] + matrix[f, f])
-    inverse: Any = np.linalg.inv(total)
-    return corner(inverse, size, size)
+        usual = matrix[0, 0] + matrix[f, f]
+        total[f, f] += diagonal[0, f] + _RIDGE * usual
+        too_firm = diagonal[0, f] > _FIRMEST * usual > 0
+        scale[f] = math.sqrt(usual / diagonal[0, f]) if too_firm else 1.0
+    inverse: Any = np.linalg.inv(_scaled(total, scale))
+    return _scaled(corner(inverse, size, size), scale)
+
+
+@kernel
+def _scaled(matrix: Floats, scale: Floats) -> Floats:
+    """`matrix` itself, with each row and each column multiplied by its `scale`."""
+    for f in range(len(scale)):
+        for g in range(len(scale)):
+            matrix[f, g] *= scale[f] * scale[g]
+    return matrix
 
 
 @kernel
