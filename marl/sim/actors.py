@@ -10,7 +10,6 @@ from marl.runtime.transport import Hub, Keys, NeighbourSockets, Peer, reserve_de
 from marl.sim.job import Job
 from marl.sim.lockstep import LockstepEngine
 from marl.sim.schedule import TickFaults
-from plant_adapters.interface import Bools
 
 MAX_AGENTS = 4096
 _STALL_S = 120.0  # sockets within one machine that stay silent for this long are broken
@@ -35,6 +34,8 @@ class ActorsEngine(LockstepEngine):
 
 class _Sockets:
     """Every message crosses a socket, and an injected fault discards it on the far side."""
+
+    has_faults = False
 
     def __init__(self, team: Team, encrypted: bool) -> None:
         n = len(team.zones)
@@ -84,9 +85,6 @@ class _Sockets:
         else:
             agent.inbox.receive(data, key)
             self._awaited -= 1
-
-    def audible(self, faults: TickFaults, agent: int) -> Bools:
-        return faults.arrived[self._links[agent]]
 
     def settle(self, tick: int, faults: TickFaults) -> None:
         try:

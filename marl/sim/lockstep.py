@@ -13,16 +13,15 @@ from marl.runtime.loop_thread import LoopThread
 from marl.sim.faults import Faults
 from marl.sim.job import Job, Snapshot
 from marl.sim.schedule import FaultSchedule, TickFaults
-from plant_adapters.interface import Bools, Floats, Readings, Resumable, Simulator
+from plant_adapters.interface import Floats, Readings, Resumable, Simulator
 
 
 class Carrier(Protocol):
     """Carries the agents' messages, having set each agent's `send`."""
 
-    async def open(self, agents: list[Agent]) -> None: ...
+    has_faults: bool  # False leaves it to each receiver to discard or hold back its messages
 
-    def audible(self, faults: TickFaults, agent: int) -> Bools | None:
-        """Which of an agent's links work this tick, unless the network itself sees to that."""
+    async def open(self, agents: list[Agent]) -> None: ...
 
     def settle(self, tick: int, faults: TickFaults) -> None:
         """Return once all that can arrive during `tick` has, every agent having sent."""
@@ -43,7 +42,7 @@ class LockstepEngine:
         self.inputs = np.zeros_like(self.readings.applied)
         self.steps = 0
         self.totals = Totals.zeros(len(self.agents))
-        self.schedule = FaultSchedule(job.faults, job.team, job.seed)
+        self.schedule = FaultSchedule(job.faults, job.team, job.seed, job.learner.max_age_ticks)
         self.faulty, self.faults = job.faults != Faults(), self.schedule.at(0)
         self.going = self._stopping = False
         self._failure: Exception | None = None
@@ -135,6 +134,7 @@ class _LockstepDriver:
         self._engine, self._index = engine, index
         self._inputs = engine.inputs[index, : len(zone.inputs)]
         self._readings = row_of(engine.readings, index, zone)
+        self._links = engine.job.team.links(index)
         self._dt_s = engine.plant.dt_s or 1.0
 
     async def begin(self) -> Turn:
@@ -144,8 +144,8 @@ class _LockstepDriver:
         turn = Turn(engine.steps, self._readings, engine.steps * self._dt_s)
         if not engine.faulty:
             return turn
-        audible = engine.network.audible(engine.faults, index)
-        return Turn(turn.tick, turn.readings, turn.now_s, not engine.faults.down[index], audible)
+        lag = None if engine.network.has_faults else engine.faults.lag[self._links]
+        return Turn(turn.tick, turn.readings, turn.now_s, not engine.faults.down[index], lag)
 
     async def step(self, inputs: Floats | None) -> Readings:
         self._inputs[:] = inputs

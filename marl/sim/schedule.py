@@ -10,7 +10,6 @@ import numpy as np
 
 from marl.core.random import purpose
 from marl.core.team import Team
-from marl.runtime.agent import Turn
 from marl.sim.faults import AgentRef, Channel, Faults, Link, Partition, StepRange
 from plant_adapters.interface import Bools, Floats, Ints
 
@@ -147,12 +146,6 @@ class FaultSchedule:
             lag = np.minimum(np.minimum(delay, copy_delay), LOST).astype(np.int64)
             self._window = (first, TickFaults(down, lag == 0, delay, copy_delay, lag))
         return TickFaults._make(array[row] for array in self._window[1])
-
-    def befall(self, turn: Turn, agent: int) -> Turn:
-        """An agent's `turn` with that tick's faults, for a network that has none of its own."""
-        faults = self.at(turn.tick)
-        lag = faults.lag[self._team.links(agent)]
-        return turn._replace(learning=not faults.down[agent], lag=lag)
 
     def between(self, first: int, end: int) -> tuple[Bools, Bools]:
         """`down` (T, N) and `arrived` (T, E) for the ticks from `first` up to `end`.

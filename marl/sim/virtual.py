@@ -1,13 +1,18 @@
 """The `virtual` engine: the real actors and wire bytes, on a simulated clock and network."""
 
 import heapq
-import itertools
 import math
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
 
 from marl.core.team import Team
 from marl.runtime.agent import Agent
+from marl.runtime.checkpoint import Arrays
 from marl.runtime.inbox import Inbox
 from marl.sim.job import Job
 from marl.sim.lockstep import LockstepEngine
@@ -18,7 +23,21 @@ class VirtualEngine(LockstepEngine):
     """Messages really are late, reordered and repeated here, and the inboxes have to cope."""
 
     def __init__(self, job: Job) -> None:
-        super().__init__(job, _Wires(job.team))
+        self._wires = _Wires(job.team)
+        super().__init__(job, self._wires)
+
+    def save(self) -> Arrays:
+        """Messages under way are kept only for a learner that will still take them."""
+        if not self.job.learner.max_age_ticks:
+            return super().save()
+        packed = msgpack.packb(self._wires.in_flight)
+        return super().save() | {"in_flight": np.frombuffer(packed, np.uint8)}
+
+    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+        super().restore(saved)
+        if "in_flight" in saved:
+            queue = msgpack.unpackb(saved["in_flight"].tobytes(), use_list=False)
+            self._wires.in_flight = list(queue)
 
     def dropped(self) -> Counter[str]:
         """How many delivered messages the inboxes refused, by reason."""
@@ -31,32 +50,28 @@ class _Wires:
     A time is a whole tick and a fraction of one, so it is as exact after years as at the start.
     """
 
+    has_faults = True
+
     def __init__(self, team: Team) -> None:
         self._senders: list[int] = team.link_peer.tolist()
         self._sent = [b""] * len(team.zones)
         self._inboxes: list[Inbox] = []
-        self._in_flight: list[tuple[int, float, int, Inbox, bytes]] = []
-        self._serial = itertools.count()
+        self.in_flight: list[tuple[int, float, int, int, bytes]] = []  # due, sent, link and data
 
     async def open(self, agents: list[Agent]) -> None:
         for agent in agents:
             agent.send = partial(self._sent.__setitem__, agent.index)
             self._inboxes += [agent.inbox] * len(agent.block.link_peer)
 
-    def audible(self, faults: TickFaults, agent: int) -> None:
-        return None
-
     def settle(self, tick: int, faults: TickFaults) -> None:
         for delays in (faults.delay, faults.copy_delay):
-            for sender, inbox, delay in zip(
-                self._senders, self._inboxes, delays.tolist(), strict=True
-            ):
+            for link, delay in enumerate(delays.tolist()):
                 if delay < math.inf:
-                    due = (tick + int(delay), delay % 1, next(self._serial))
-                    heapq.heappush(self._in_flight, (*due, inbox, self._sent[sender]))
-        while self._in_flight and self._in_flight[0][0] <= tick:
-            _, _, _, inbox, data = heapq.heappop(self._in_flight)
-            inbox.receive(data)
+                    due, data = (tick + int(delay), delay % 1), self._sent[self._senders[link]]
+                    heapq.heappush(self.in_flight, (*due, tick, link, data))
+        while self.in_flight and self.in_flight[0][0] <= tick:
+            _, _, _, link, data = heapq.heappop(self.in_flight)
+            self._inboxes[link].receive(data)
 
     def close(self) -> None:
-        self._in_flight.clear()
+        self.in_flight.clear()

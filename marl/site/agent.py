@@ -91,7 +91,7 @@ class SiteAgent(Agent):
             learning = self.activity in ("learning", "zone not valid")
             if faults := self.bundle.faults:
                 links = self.bundle.team.links(self.index)
-                turn = turn._replace(audible=faults.at(turn.tick).arrived[links])
+                turn = turn._replace(lag=faults.at(turn.tick).lag[links])
             super().end(turn._replace(learning=learning), readings)
         self.health.update((self.link_arrivals > before).tolist())
         progress.steps += 1

@@ -179,7 +179,8 @@ class Bundle:
         if self.scenario.faults == Faults():
             return None
         with self.scenario.blaming("faults"):
-            return FaultSchedule(self.scenario.faults, self.team, self.scenario.run.seed)
+            seed, max_age_ticks = self.scenario.run.seed, self.learner.max_age_ticks
+            return FaultSchedule(self.scenario.faults, self.team, seed, max_age_ticks)
 
     @cached_property
     def team(self) -> Team:

@@ -156,3 +156,11 @@ def test_a_team_that_would_not_fit_in_memory_is_refused():
     huge = {"plant.grid": [150, 150], "learner.settle_steps": 10_000}
     with pytest.raises(marl.InputError, match=r"settle_steps.* need 39 GB"):
         run("grid-1024", 10, overrides=huge)
+
+
+@pytest.mark.parametrize("effort", [0.01, 0])
+def test_an_agent_may_pay_nothing_for_what_it_observes(effort):
+    plant = {"A": [[0.6, 0.2], [0.2, 0.6]], "B": 0.2 * np.eye(2), "noise_cov": 0.01, "offset": 2}
+    knows = {"observes": [0], "controls": [0], "cost_states": [0, 1], "Q": 1, "R": 0.01}
+    result = run(lti(plant, [knows, {"observes": [1], "controls": [1], "Q": 0, "R": effort}]), 1000)
+    assert result.cost_after < result.cost_before / 2
