@@ -62,7 +62,7 @@ def build_learner(scenario: Scenario, team: Team) -> Learner[Any]:
                         f"{scenario.method} cannot load this policy's {name!r};"
                         " use the method that learned it"
                     )
-    return learner
+    return replace(learner, largest_jump=np.inf) if scenario.policy.screen is False else learner
 
 
 def build_engine(scenario: Scenario, job: Job) -> Engine:

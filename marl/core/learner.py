@@ -31,11 +31,17 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from marl.core.kernel import kernel
 from marl.core.team import Block, Team
 from plant_adapters.interface import Bools, Floats, Ints, Readings
 
 # A named tuple of numbers (settings) and arrays (all that changes, and all that checkpoints hold).
 State = TypeVar("State", bound=tuple[Any, ...])
+
+
+@kernel
+def _keep(block: Block, state: Any, a: int) -> None:
+    """Forget nothing."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,10 @@ class Learner(Generic[State]):
     # keep its memory in the state. None stands for gain · observation + bias.
     apply: Callable[[Block, State, int, Readings, Floats], None] | None = None
     max_age_ticks: int = 0  # how late a message may come and still be of use
+    # `marl.core.screen` withholds readings that jump by more than this many usual swings.
+    largest_jump: float = 10.0
+    # Drop what agent a has learned: its first samples have turned out to be a broken meter's.
+    forget: Callable[[Block, State, int], None] = _keep
 
 
 class Method(BaseModel):

@@ -224,6 +224,7 @@ class ActorCritic(Method):
             default_steps=30_000,
             extras={"policy": table},
             apply=act,  # its choices are random by design, and only `advance` learns
+            largest_jump=100.0,  # a rare state may cost far more than the usual ones
         )
 
     def _init(self, team: Team, hoods: Neighbourhoods, lag: int, block: Block) -> State:

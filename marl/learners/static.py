@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.core.kernel import kernel
+from marl.core.screen import YOUTH
 from marl.core.team import Block, Team, padded
 from marl.core.vectors import LARGEST_SAMPLE
 from plant_adapters.interface import Bools, Floats, Ints, Readings
@@ -15,6 +16,8 @@ from plant_adapters.interface import Bools, Floats, Ints, Readings
 MAX_INPUTS = 2_000  # in the whole team; a message holds a few numbers for each
 MAX_LINK_INPUTS = 20_000_000  # links times inputs, which is the work of one round
 DEFAULT_STEPS = 2_000
+# Until the screen knows a zone, a pair whose costs differ by this factor is a broken meter's.
+_LOPSIDED = 1e4
 REACH_SHARE = 0.1  # of an input's range
 
 
@@ -83,6 +86,8 @@ def half_difference(pairs: Pairs, a: int, tick: int, readings: Readings) -> floa
     if not (pairs.probing[a] and readings.valid[a] and abs(readings.cost[a]) < LARGEST_SAMPLE):
         return np.nan
     if tick % 2 == 1:
-        return float(pairs.first_cost[a] - readings.cost[a]) / 2
+        first, second = pairs.first_cost[a], readings.cost[a]
+        lopsided = abs(first - second) > _LOPSIDED * min(abs(first), abs(second)) > 0
+        return np.nan if lopsided and tick < YOUTH else float(first - second) / 2
     pairs.first_cost[a], pairs.first_tick[a] = readings.cost[a], tick
     return np.nan

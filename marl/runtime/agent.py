@@ -7,9 +7,10 @@ import numpy as np
 
 from marl.core.learner import Learner
 from marl.core.policy import AgentPolicy
+from marl.core.screen import judge, new_screen, withhold
 from marl.core.team import Team
 from marl.runtime import wire
-from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
+from marl.runtime.checkpoint import Arrays, arrays_in, fill, nested, section
 from marl.runtime.inbox import Inbox
 from plant_adapters.interface import Floats, Ints, Readings, ZoneSpec
 
@@ -52,6 +53,7 @@ class Agent:
         self.block = team.block(seed, index)
         self.learner = learner
         self.state = learner.init(self.block)
+        self.screen = new_screen([self.zone], learner.largest_jump)
         self.inbox = inbox or Inbox(self.block.link_peer.tolist(), learner.width)
         self.inbox.max_age_ticks = learner.max_age_ticks
         self.send: Callable[[bytes], None] = lambda data: None
@@ -62,7 +64,7 @@ class Agent:
     def begin(self, turn: Turn) -> Floats | None:
         """Send this tick's message, and return the zone's (m,) inputs, or None for no control."""
         self.inbox.open(turn.tick)
-        readings = turn.readings if turn.learning else spoiled(turn.readings)
+        readings = self.screened(turn.readings if turn.learning else spoiled(turn.readings))
         self.learner.act(self.block, self.state, turn.tick, readings, self._inputs)
         self.learner.emit(self.block, self.state, turn.tick, self._payload)
         config, order, payload = self.inbox.config, self.inbox.order, self._payload.tobytes()
@@ -73,9 +75,17 @@ class Agent:
         """Learn from the step that `turn` began, and from whatever mail has come by now."""
         mail, arrived = self.inbox.collect(turn.lag)
         self.link_arrivals += arrived
-        readings = readings if turn.learning else spoiled(readings)
+        if judge(self.screen, readings) and self.screen.misled[0]:
+            self.learner.forget(self.block, self.state, 0)
+        readings = self.screened(readings if turn.learning else spoiled(readings))
         self.learner.advance(self.block, self.state, turn.tick, readings, mail, arrived)
         self.inbox.open(turn.tick + 1)
+
+    def screened(self, readings: Readings) -> Readings:
+        """The latest `readings`, without what `end` found implausible."""
+        if self.screen.doubted[0]:
+            withhold(self.screen, readings := readings.copy())
+        return readings
 
     def policy(self) -> tuple[Floats, Floats]:
         """Copies of the recommended gain (m, p) and bias (m,)."""
@@ -97,13 +107,9 @@ class Agent:
 
     def restore(self, saved: Arrays) -> None:
         """Continue from `save`, or raise `ValueError`, unchanged, if the arrays do not fit."""
-        arrays = self._arrays()
-        shapes = {k: a.shape for k, a in saved.items() if not k.startswith("inbox.")}
-        if {k: a.shape for k, a in arrays.items()} != shapes:
-            raise ValueError(f"the saved state of {self.zone.name} does not fit this learner")
-        for name, array in arrays.items():
-            array[...] = saved[name]
+        fill(self._arrays(), saved, f"the state of {self.zone.name} does not fit this learner")
         self.inbox.restore(section("inbox", saved))
 
     def _arrays(self) -> Arrays:
-        return dict(arrays_in(self.state, "state"), link_arrivals=self.link_arrivals)
+        named = [*arrays_in(self.state, "state"), *arrays_in(self.screen, "screen")]
+        return dict(named, link_arrivals=self.link_arrivals)

@@ -86,6 +86,18 @@ def arrays_in(value: object, name: str) -> Iterator[tuple[str, NDArray[np.generi
             yield from arrays_in(item, f"{name}.{field}")
 
 
+def fill(own: Arrays, saved: Arrays, misfit: str) -> None:
+    """Copy `saved` into the arrays of `own`, or raise `ValueError(misfit)` and change none.
+
+    Format 1 had no screen, so that is left as it is where `saved` lacks it.
+    """
+    own = {name: a for name, a in own.items() if name in saved or not name.startswith("screen.")}
+    if any(name not in saved or saved[name].shape != a.shape for name, a in own.items()):
+        raise ValueError(misfit)
+    for name, array in own.items():
+        array[...] = saved[name]
+
+
 def nested(prefix: str, arrays: Mapping[str, NDArray[np.generic]]) -> Arrays:
     """`arrays` under names that start with `prefix`, to share a checkpoint with others."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}

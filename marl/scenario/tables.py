@@ -56,6 +56,7 @@ class Policy(Table):
     integral: bool = Field(False, description="Also observe the sum of each targeted error.")
     integral_steps: int = Field(50, ge=2, le=10**6, description="How long that sum remembers.")
     learn_bias: bool | None = Field(None, description="By default, wherever a bias can matter.")
+    screen: bool | None = Field(None, description="False lets agents learn from wild readings too.")
     start: str | None = Field(None, description="An earlier run's result.json, or its folder.")
 
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from marl.core.kernel import KERNELS, rows
 from marl.core.learner import Learner
+from marl.core.screen import Screen, judge, new_screen, withhold
 from marl.core.team import Block
 from marl.core.totals import Totals, add_step
 from marl.errors import InputError, RunError
-from marl.runtime.checkpoint import Arrays, arrays_in, nested, section
+from marl.runtime.checkpoint import Arrays, arrays_in, fill, nested, section
 from marl.sim import linear_step
 from marl.sim.job import Job, Snapshot
 from marl.sim.late_mail import LateMail
@@ -37,6 +38,7 @@ class _Work(NamedTuple):
     state: Any
     linear: Linear
     readings: Readings
+    screen: Screen
     totals: Totals
     link_arrivals: Ints  # (E,)
     learning: Bools  # (N,) valid, and not down
@@ -48,13 +50,14 @@ def _loop_of(
     learner: Learner[Any], borrow: Callable[..., Any] = lambda value, axes: value, axes: str = "[]"
 ) -> Callable[..., int]:
     """The loop, which runs as it stands, or compiled with `marl.sim.compiler.borrow`."""
-    act, emit, advance = learner.act, learner.emit, learner.advance
+    act, emit, advance, forget = learner.act, learner.emit, learner.advance, learner.forget
 
     def ticks(
         part: int, first: int, end: int, work: _Work, faults: _Faults, random: np.random.Generator
     ) -> int:
         """Run the ticks from `first`, and return `end`, or the tick whose cost was not finite."""
-        block, state, linear, plant, totals, arrivals, learning, inputs, mail = borrow(work, axes)
+        parts = borrow(work, axes)
+        block, state, linear, plant, screen, totals, arrivals, learning, inputs, mail = parts
         down, arrived = borrow(faults, "[]")
         readings = Readings(plant[0], plant[1], plant[2], learning, plant[4])
         for tick in range(first, end):
@@ -72,9 +75,15 @@ def _loop_of(
                 break
             if part == _WHOLE:
                 linear_step.step(linear, block, tick, random, inputs, plant)
+            if judge(screen, plant):
+                withhold(screen, plant)
+                for a in range(len(learning)):
+                    if screen.misled[a]:
+                        forget(block, state, a)
             add_step(totals, plant)
             diverged = False
             for a in rows(learning):
+                learning[a] = plant.valid[a] & ~down[row, a]
                 diverged |= bool(np.any(plant.valid[a] & ~np.isfinite(plant.cost[a])))
             if diverged:
                 return tick
@@ -86,7 +95,7 @@ def _loop_of(
 
 def _is_compiled(learner: Learner[Any]) -> bool:
     """Without numba, kernels run as the plain Python that they are."""
-    functions = learner.act, learner.emit, learner.advance
+    functions = learner.act, learner.emit, learner.advance, learner.forget
     return all(function in KERNELS for function in functions) and find_spec("numba") is not None
 
 
@@ -127,7 +136,7 @@ class BatchEngine:
 
     def snapshot(self) -> Snapshot:
         work, learner = self._work, self._job.learner
-        sums = work.totals, work.link_arrivals
+        sums = work.totals, work.link_arrivals, work.screen.rejected
         return Snapshot.of(self._steps, learner, [work.state], work.readings, *sums)
 
     def save(self) -> Arrays:
@@ -142,19 +151,17 @@ class BatchEngine:
 
     def restore(self, saved: Arrays) -> None:
         """A plant that is not `Resumable` starts again, under the agents as they were."""
-        arrays, plant = self._arrays(), section("plant", saved)
-        if any(name not in saved or saved[name].shape != a.shape for name, a in arrays.items()):
-            raise ValueError("the saved state does not fit this job")
+        fill(self._arrays(), saved, "the saved state does not fit this job")
+        work, plant = self._work, section("plant", saved)
         if isinstance(self._plant, LinearPlant) and not plant:  # format 1 kept x and u as "z"
             plant = {"x": saved["z"][: len(self._plant.model.x0)], "steps": saved["steps"]}
         if isinstance(self._plant, Resumable):
-            self._work.readings.take(self._plant.restore(plant))
-        for name, array in arrays.items():
-            array[...] = saved[name]
-        if not isinstance(self._plant, Resumable):
-            self._work.readings.take(self._plant.start(self._job.seed))
-        elif self._fused:
-            self._work.linear.z[: len(plant["x"])] = plant["x"]
+            work.readings.local_time_s[:] = self._plant.restore(plant).local_time_s
+        else:
+            work.readings.take(self._plant.start(self._job.seed))
+            withhold(work.screen, work.readings)
+        if self._fused:
+            work.linear.z[: len(plant["x"])] = plant["x"]
         self._steps = int(saved["steps"].item())
         self._noise = linear_step.Noise(self._job.seed, len(self._work.linear.noise))
 
@@ -165,7 +172,7 @@ class BatchEngine:
         work = self._work
         named = dict([*arrays_in(work.state, "state"), *arrays_in(work.readings, "readings")])
         del named["readings.local_time_s"]  # the plant tells it again
-        named |= dict(arrays_in(self._late, "late_mail"))
+        named |= dict([*arrays_in(work.screen, "screen"), *arrays_in(self._late, "late_mail")])
         return named | work.totals._asdict() | {"link_arrivals": work.link_arrivals}
 
     def _compile(self) -> Callable[..., int]:
@@ -232,6 +239,7 @@ def _new_work(job: Job, fused: LinearPlant | None) -> _Work:
         if fused
         else linear_step.no_plant(),
         readings=readings,
+        screen=new_screen(job.team.zones, job.learner.largest_jump),
         totals=Totals.zeros(len(block.ids)),
         link_arrivals=np.zeros(len(block.link_peer), np.int64),
         learning=readings.valid.copy(),

@@ -39,6 +39,7 @@ class Snapshot:
     link_arrivals: Ints  # (E,) messages that came in time
     counters: Mapping[str, Ints]  # (N,) each
     extras: Mapping[str, list[Floats]]  # one array per agent
+    implausible: Ints | None = None  # (N,) readings that the screen has withheld
 
     @classmethod
     def of(
@@ -49,6 +50,7 @@ class Snapshot:
         readings: Readings,
         totals: Totals,
         link_arrivals: Ints,
+        implausible: Ints | None = None,
     ) -> Self:
         """From the state of one block of all agents, or those of a block each."""
         gains, biases = zip(*map(learner.policy, states), strict=True)
@@ -64,6 +66,7 @@ class Snapshot:
             link_arrivals.copy(),
             {name: np.concatenate([count[name] for count in counts]) for name in counts[0]},
             {name: [np.array(get(*a)) for a in agents] for name, get in learner.extras.items()},
+            None if implausible is None else implausible.copy(),
         )
 
     def policies(self, zones: Sequence[ZoneSpec]) -> list[AgentPolicy]:

@@ -161,6 +161,7 @@ def step(
     for k in range(len(plant.offset)):
         z[k] = plant.x0[k] if restart else next_x[k]
     for a in range(inputs.shape[0]):
+        readings.valid[a] = True
         for k in range(readings.observation.shape[1]):
             if k < block.n_observations[a]:
                 readings.observation[a, k] = z[plant.observes[a, k]]

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from marl.core.screen import withhold
 from marl.core.totals import Totals, add_step
 from marl.runtime.actor import act
 from marl.runtime.agent import Agent, Turn, row_of
@@ -62,8 +63,9 @@ class LockstepEngine:
     def snapshot(self) -> Snapshot:
         states = [agent.state for agent in self.agents]
         arrivals = np.concatenate([agent.link_arrivals for agent in self.agents])
-        learner = self.job.learner
-        return Snapshot.of(self.steps, learner, states, self.readings, self.totals, arrivals)
+        rejected = np.concatenate([agent.screen.rejected for agent in self.agents])
+        sums = self.totals, arrivals, rejected
+        return Snapshot.of(self.steps, self.job.learner, states, self.readings, *sums)
 
     def save(self) -> Arrays:
         saved: Arrays = {name: array.copy() for name, array in self.totals._asdict().items()}
@@ -105,9 +107,12 @@ class LockstepEngine:
         while self.going:
             self.network.settle(self.steps, self.faults)
             self.readings.take(self.plant.step(self.inputs))  # of which each driver has a view
-            add_step(self.totals, self.readings)
             self.steps += 1
             await self._let_actors_run(steps)
+            for agent in self.agents:
+                if agent.screen.doubted[0]:
+                    withhold(agent.screen, row_of(self.readings, agent.index, agent.zone))
+            add_step(self.totals, self.readings)
 
     async def _let_actors_run(self, steps: int) -> None:
         """Have each actor finish its tick and, unless the run pauses here, begin the next."""

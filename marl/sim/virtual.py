@@ -3,12 +3,10 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Mapping
 from functools import partial
 
 import msgpack
 import numpy as np
-from numpy.typing import NDArray
 
 from marl.core.team import Team
 from marl.runtime.agent import Agent
@@ -33,7 +31,7 @@ class VirtualEngine(LockstepEngine):
         packed = msgpack.packb(self._wires.in_flight)
         return super().save() | {"in_flight": np.frombuffer(packed, np.uint8)}
 
-    def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
+    def restore(self, saved: Arrays) -> None:
         super().restore(saved)
         if "in_flight" in saved:
             queue = msgpack.unpackb(saved["in_flight"].tobytes(), use_list=False)

@@ -16,7 +16,7 @@ from marl.core.team import Team
 from marl.learners.local_q.memory import memory_bytes
 from marl.learners.local_q.prices import WIDTH
 from marl.learners.local_q.state import State, initial_state
-from marl.learners.local_q.tick import act, advance, emit
+from marl.learners.local_q.tick import act, advance, emit, forget
 from plant_adapters.interface import Floats
 
 MAX_SIGNALS = 40  # observations and inputs of one agent; its critic has their square in terms
@@ -68,6 +68,7 @@ class LocalQ(Method):
                 "retreats": state.guard.retreats,
             },
             default_steps=_DEFAULT_SETTLINGS * max(settle_steps, 4),
+            forget=forget,
         )
 
 

@@ -100,11 +100,16 @@ def respond(
     guard.alarm_steps[a] -= 1
     if left == 1 and abs(rise) > guard.swing[a] / 2:
         _retreat(steering, memory, a, True)
-        forget_prices(prices, a, 0)
-        memory.lessons[a] = memory.filled[a] = 0
-        memory.age[a], memory.unrest[a], guard.swing[a] = 0.0, 0.0, np.inf
-        for i in range(memory.n_inputs[a]):
-            steering.sigma[a, i] = steering.radius[a, i] = steering.input_scale[a]
+        start_afresh(guard, steering, memory, prices, a)
+
+
+@kernel
+def start_afresh(guard: Guard, steering: Steering, memory: Memory, prices: Prices, a: int) -> None:
+    """Forget agent a's samples and prices, and keep its policy."""
+    forget_prices(prices, a, 0)
+    memory.lessons[a] = memory.filled[a] = 0
+    memory.age[a], memory.unrest[a], guard.swing[a] = 0.0, 0.0, np.inf
+    steering.sigma[a] = steering.radius[a] = steering.input_scale[a]
 
 
 @kernel

@@ -7,8 +7,9 @@ from marl.core.kernel import kernel
 from marl.core.policy import limited
 from marl.core.random import purpose, stream, uniform
 from marl.core.team import Block
+from marl.core.vectors import copy
 from marl.learners.local_q.critic import refit, temporal_difference
-from marl.learners.local_q.guard import is_alarming, note_lesson, respond
+from marl.learners.local_q.guard import is_alarming, note_lesson, respond, start_afresh
 from marl.learners.local_q.memory import SETTLED_AGE, absorb, by_trust, into_frame
 from marl.learners.local_q.prices import (
     RESIDUAL,
@@ -122,6 +123,16 @@ def advance(
             refit(critic, memory, a, psi, psi_later, keep)
             improve(steering, memory, critic, prices, a, guard.strikes[a])
             note_lesson(guard, steering, memory, a)
+
+
+@kernel
+def forget(block: Block, state: State, a: int) -> None:
+    """Have agent a learn anew, from its first policy."""
+    memory, critic, steering, prices, guard = state[:5]
+    start_afresh(guard, steering, memory, prices, a)
+    critic.persistence[a], critic.trust[a] = 0.0, 1.0
+    copy(steering.initial[a], steering.policy[a])
+    copy(steering.initial[a], steering.average[a])
 
 
 @kernel
