@@ -1,5 +1,7 @@
 """The two ways in which a command fails."""
 
+from typing import Any
+
 
 class InputError(ValueError):
     """Bad input: exit status 2. The message names the file, the key and the cause."""
@@ -7,3 +9,5 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that started and failed, for instance by diverging: exit status 1."""
+
+    last_good: Any = None  # a `Result` with the run's last good policy, if it got to have one

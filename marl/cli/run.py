@@ -11,6 +11,8 @@ from typer import Argument, Option
 
 from marl.errors import InputError
 
+EXIT_STATUS = {"worse": 3}  # by the status of a result; failures have 1 and 2
+
 _SET = Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5.")
 Keys = Annotated[list[str] | None, _SET]
 ScenarioName = Annotated[str | None, Argument(help="A file or a built-in.  [default: four-zone]")]
@@ -50,10 +52,9 @@ def run(
         folder = shlex.quote(str(result.out))
         if received is not None:
             print(f"Go on with: marl run --resume --out {folder}", file=sys.stderr)
-        elif result.cost_basis == "measured" and result.cost_after and result.evaluation is None:
-            print(f"These costs follow disturbances and probing too. See: marl report {folder}")
     if received is not None:
         raise typer.Exit(128 + received)
+    raise typer.Exit(EXIT_STATUS.get(result.status, 0))
 
 
 def assignment(text: str) -> tuple[str, Any]:

@@ -16,7 +16,9 @@ from marl.site.store import AGENT_EVENTS, remove_agents
 
 RUNS = Path("runs")
 CHECKPOINT_FILE = "checkpoint"
+LAST_GOOD_FILE = "last-good.json"
 _OWN_FILES = (
+    LAST_GOOD_FILE,
     RESULT_FILE,
     CHECKPOINT_FILE,
     f"{CHECKPOINT_FILE}.previous",

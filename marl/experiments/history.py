@@ -71,11 +71,9 @@ class History:
         paid = (cost_sum[last] - cost_sum[first]) * self.team_size
         return float(paid / (samples[last] - samples[first]))
 
-    def measured_ends(self) -> tuple[float | None, float | None]:
-        """The measured cost in the first and in the last tenth, if the run has two such ends."""
-        if len(set(self.samples)) <= 2:
-            return None, None
-        return self.mean_cost(0.0, 0.1), self.mean_cost(0.9, 1.0)
+    @property
+    def first_unstable_step(self) -> int | None:
+        return next(iter(self.steps[self.exact_cost == np.inf].tolist()), None)
 
     def arrays(self) -> Arrays:
         return {field.name: getattr(self, field.name) for field in fields(self)}

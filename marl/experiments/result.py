@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,21 +13,25 @@ from marl.experiments.wording import duration, table
 from marl.scenario.start import RESULT_VERSION
 from plant_adapters.interface import Floats
 
+_TOLERATED_RISE = 0.1  # of the cost, before a run counts as having done harm
+_ROUNDING = 1e-12  # a rise from a cost of zero that means nothing
+_MOST_NAMED = 5  # zones, in a note
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """The end of a run. Costs are per step, for the whole plant, and None where not known."""
 
-    status: Literal["finished", "interrupted"]
+    status: Literal["finished", "worse", "interrupted"]
     scenario: str
     method: str
     engine: str
     seed: int
     steps: int
     building_time_s: float | None
-    # Exact costs are those of the first and the learned policy in the long run. Measured ones are
-    # what the plant paid, probing included, in the first and the last tenth of the run.
-    cost_basis: Literal["exact", "measured"]
+    # Both costs are of a frozen policy, the first and the learned one: exactly and in the long run,
+    # or simulated on the same noise. A real plant cannot live the same days twice.
+    cost_basis: Literal["exact", "simulated", "unknown"]
     cost_before: float | None
     cost_after: float | None
     optimum: float | None  # the lowest cost of any policy of this structure
@@ -36,6 +40,8 @@ class Result:
     counters: Mapping[str, int]  # summed over the agents, with "updates" and "skipped"
     figures: Mapping[str, float]  # that the kind of plant adds
     evaluation: Mapping[str, Any] | None  # of the frozen policy on held-out conditions
+    first_unstable_step: int | None  # at which the recommended policy was seen to be unstable
+    implausible: Mapping[str, int]  # by zone, the readings that no agent was let learn from
     notes: Sequence[str]
     agents: Sequence[AgentPolicy]
     history: History = field(metadata={"stored": False})
@@ -55,6 +61,26 @@ class Result:
         """How far the learned policy's cost is above the optimum, as a share of it."""
         return gap_of(self.cost_before, self.cost_after, self.optimum)
 
+    def judged(self) -> "Result":
+        """This result, with the status "worse" if the run has done harm."""
+        harmed = self.status == "finished" and is_worse(self.cost_before, self.cost_after)
+        return replace(self, status="worse") if harmed else self
+
+    def warnings(self) -> list[str]:
+        """What went wrong in a run that did not fail."""
+        found = []
+        if self.status == "worse":
+            found.append("WORSE: the learned policy costs over 10% more than the first one did.")
+        if self.first_unstable_step is not None:
+            found.append(f"A policy on the way was unstable, at step {self.first_unstable_step:,}.")
+        found += [
+            f"{name} gave {count:,} implausible readings, which taught no agent. Check its sensor"
+            " and meter, or set [policy] screen = false if they are true."
+            for name, count in list(self.implausible.items())[:_MOST_NAMED]
+        ]
+        more = len(self.implausible) - _MOST_NAMED
+        return found + [f"So did {more:,} more zones: see result.json."] * (more > 0)
+
     def to_json(self) -> str:
         """The text of result.json, with one key or one agent on each line."""
         keys = {f.name: getattr(self, f.name) for f in fields(self) if f.metadata.get("stored", 1)}
@@ -62,7 +88,7 @@ class Result:
         if self.evaluation is None:
             del keys["evaluation"]
         encode = json.JSONEncoder(allow_nan=False).encode
-        head = {"version": RESULT_VERSION, **keys, "gap": self.gap}
+        head = {"version": RESULT_VERSION, **keys, "gap": self.gap, "warnings": self.warnings()}
         lines = "".join(f"  {encode(key)}: {encode(value)},\n" for key, value in head.items())
         listed = ",\n".join(f"    {encode(agent.plain())}" for agent in agents)
         return f'{{\n{lines}  "agents": [\n{listed}\n  ]\n}}\n'
@@ -94,17 +120,14 @@ class Result:
         lines = [f"  {label:{width}}  {text}" for label, text in rows]
         if self.evaluation is not None:
             lines += ["Frozen, on held-out conditions:", *table(self.evaluation)]
-        return "\n".join([title, *lines, *self.notes])
+        return "\n".join([title, *lines, *self.warnings(), *self.notes])
 
     def _cost_rows(self) -> list[tuple[str, str]]:
         if self.cost_before is None or self.cost_after is None:
             return []
         before, after = f"{self.cost_before:,.6g}", f"{self.cost_after:,.6g}"
-        if self.cost_basis == "measured":
-            if self.evaluation is not None:
-                return []  # they differ in their weather, and the evaluation does not
-            before += " (measured early in the run)"
-            after += " (measured at its end, with probing)"
+        if self.cost_basis == "simulated":
+            before, after = f"{before} (simulated)", f"{after} (simulated)"
         rows = [("Cost before", before), ("Cost after", after)]
         if self.optimum is not None:
             rows.append(("Optimum", f"{self.optimum:,.6g}"))
@@ -114,6 +137,13 @@ class Result:
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def is_worse(before: float | None, after: float | None) -> bool:
+    """Whether a cost is known to have risen by more than a tenth."""
+    if before is None or after is None:
+        return False
+    return after - before > max(_TOLERATED_RISE * abs(before), _ROUNDING)
 
 
 def gap_of(before: float | None, after: float | None, optimum: float | None) -> float | None:

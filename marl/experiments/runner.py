@@ -63,7 +63,8 @@ def run(
 
     The options are those of `marl run`, with a networkx `graph` for the network and any dotted
     keys as `overrides`. Files are written only given `out`, or for a live plant. Ctrl-C returns
-    what was learned so far, with a warning. Raises `InputError` or `RunError`.
+    what was learned so far, with a warning, and so does a run that ends worse than it began.
+    Raises `InputError` or `RunError`.
     """
     keys = {**(overrides or {}), **option_keys(engine, method, steps, seed, loss, graph)}
     path = None if out is None else Path(out)
@@ -72,6 +73,8 @@ def run(
         signal.raise_signal(received)  # the plant is released, and the caller's handler is back
     if received is not None:
         warnings.warn(f"the run was interrupted after {result.steps:,} steps", stacklevel=2)
+    if result.status == "worse":
+        warnings.warn(result.warnings()[0], stacklevel=2)
     return result
 
 
@@ -191,7 +194,7 @@ def _learn(
         with progress_bar(scenario.name, shown=request.progress) as progress:
             session.advance(request.points, interrupts, progress)
         # Before anything that could be slow or fail: releasing a plant, the optimum, evaluation.
-        result = session.measured_result()
+        result = session.result()
     try:
         return session.completed(result), interrupts.received
     except KeyboardInterrupt:

@@ -16,14 +16,14 @@ from marl.experiments.evaluation import evaluate
 from marl.experiments.history import History
 from marl.experiments.progress import Progress
 from marl.experiments.record import Record, RunManifest, write_record
-from marl.experiments.result import Result
+from marl.experiments.result import Result, is_worse
 from marl.experiments.scoring import Scorer
 from marl.files import write_file
 from marl.runtime import checkpoint
 from marl.runtime.interrupts import Interrupts
 from marl.scenario.start import RESULT_FILE
 from marl.sim.job import Engine, Snapshot
-from plant_adapters.interface import LivePlant
+from plant_adapters.interface import LivePlant, PlantError
 from plant_adapters.linear.plant import LinearPlant
 
 _SAVE_EVERY_S = 5.0
@@ -39,8 +39,9 @@ class Session:
     ) -> None:
         self.scenario, self.job, self._engine = scorer.scenario, scorer.job, engine
         self.scorer, self._manifest, self.out = scorer, manifest, out
-        self.first = self.latest = engine.snapshot()
+        self.first = self.latest = self._good = engine.snapshot()
         self.history = self._lasting = History.begin(self.first, scorer.on_the_way(self.first))
+        self._untried = [self.first]  # at ever longer intervals
         self.notes: list[str] = []  # for the user
         self._valid = np.ones(len(self.job.team.zones), np.bool_)  # at the last look
         self._next_save_s = 0.0
@@ -62,6 +63,7 @@ class Session:
         if steps > self._manifest.planned_steps:
             raise InputError(f"{self.out}: has done {steps:,} steps already, more than --steps")
         self._owns_folder = True
+        self._note_if_good()
         self._manifest.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
         self.notes += [saved.warning] if saved.warning else []
 
@@ -73,83 +75,125 @@ class Session:
         try:
             self._step(points, interrupts, progress)
             self._check_stable()
-        except Exception as error:
-            self.fail(str(error))
+        except (PlantError, RunError, np.linalg.LinAlgError) as error:
+            raise self._failure(error) from error
+        except Exception as error:  # in a user's own code, whose traceback is wanted
+            error.add_note(str(self._failure(error)))
             raise
         self._manifest.status = "finished" if self.finished else "interrupted"
         text = "reached its last step" if self.finished else "stopped by a signal"
         self._manifest.note(self.latest.steps, self._manifest.status, text)
         self._save()
 
-    def measured_result(self) -> Result:
-        """Write and return the policies, with only the costs that the run itself measured."""
-        scenario, job, latest, history = self.scenario, self.job, self.latest, self.history
-        sent = latest.steps * len(latest.link_arrivals)
-        before, after = history.measured_ends()
-        notes = list(self.notes)
-        if latest.steps and not latest.valid_steps.any():
+    def result(self) -> Result:
+        """Write and return the policies, with only what the run itself measured."""
+        result = self._result_at(self.latest)
+        self._write(RESULT_FILE, result)
+        return result
+
+    def completed(self, result: Result) -> Result:
+        """Write and return `result` with its costs, its held-out evaluation and its verdict."""
+        scenario, scorer = self.scenario, self.scorer
+        if not self.finished:
+            scorer.hurry()
+        try:
+            if self.finished and wiring.build_held_out(scenario):
+                result = replace(result, evaluation=evaluate(result, scenario).plain())
+            result = self._compared(result)
+        except RunError as error:
+            raise self._failure(error) from error
+        figures = scenario.plant.figures(self.job.plant, self.latest)
+        figures = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
+        result = replace(result, figures=figures).judged()
+        way_back = [self._keep_last_good()] if result.status == "worse" else []
+        result = replace(result, notes=[*way_back, *result.notes, *scorer.notes])
+        self._write(RESULT_FILE, result)
+        return result
+
+    def _compared(self, result: Result) -> Result:
+        """`result` with the costs of the first and the learned policy, where they can be known."""
+        scorer, held_out = self.scorer, result.evaluation
+        before, after = (scorer.cost(at, result.steps) for at in (self.first, self.latest))
+        if before is not None and after is not None:
+            result = replace(result, cost_basis="exact", optimum=scorer.optimum(result.steps))
+        elif held_out and self.scenario.policy.start is None:
+            result = replace(result, cost_basis="simulated")
+            before, after = held_out["baseline_cost"], held_out["cost"]
+        elif self.finished and (costs := scorer.simulated(self.first, self.latest)):
+            result, (before, after) = replace(result, cost_basis="simulated"), costs
+        else:
+            return result
+        if not math.isfinite(before + after):
+            raise RunError("the run diverged: its policy has no finite cost")
+        return replace(result, cost_before=before, cost_after=after)
+
+    def _result_at(self, snapshot: Snapshot) -> Result:
+        scenario, job, steps = self.scenario, self.job, snapshot.steps
+        sent, notes = steps * len(snapshot.link_arrivals), list(self.notes)
+        if steps and not snapshot.valid_steps.any():
             notes.append("Nothing was learned: every zone was in shadow mode or unavailable.")
-        result = Result(
-            status="finished" if self.finished else "interrupted",
+        odd = [] if snapshot.implausible is None else snapshot.implausible.tolist()
+        return Result(
+            status="finished" if steps >= self._manifest.planned_steps else "interrupted",
             scenario=scenario.name,
             method=scenario.method,
             engine=scenario.run.engine,
             seed=job.seed,
-            steps=latest.steps,
-            building_time_s=latest.steps * job.plant.dt_s if job.plant.dt_s else None,
-            cost_basis="measured",
-            cost_before=before,
-            cost_after=after,
+            steps=steps,
+            building_time_s=steps * job.plant.dt_s if job.plant.dt_s else None,
+            cost_basis="unknown",
+            cost_before=None,
+            cost_after=None,
             optimum=None,
-            running_cost=history.mean_cost(),
-            messages_lost=1 - int(latest.link_arrivals.sum()) / sent if sent else 0.0,
-            counters={name: int(counts.sum()) for name, counts in latest.counters.items()},
+            running_cost=self.history.mean_cost(),
+            messages_lost=1 - int(snapshot.link_arrivals.sum()) / sent if sent else 0.0,
+            counters={name: int(counts.sum()) for name, counts in snapshot.counters.items()},
             figures={},
             evaluation=None,
+            first_unstable_step=self.history.first_unstable_step,
+            implausible={self._manifest.agents[a]: count for a, count in enumerate(odd) if count},
             notes=notes,
-            agents=latest.policies(job.team.zones),
-            history=history,
+            agents=snapshot.policies(job.team.zones),
+            history=self.history,
             out=self.out,
             settings=scenario.settings,
         )
-        return self._written(result)
 
-    def completed(self, result: Result) -> Result:
-        """Write and return `result` with what is known exactly, and its held-out evaluation."""
-        scenario, scorer = self.scenario, self.scorer
-        if not self.finished:
-            scorer.hurry()
-        before, after = (scorer.cost(at, result.steps) for at in (self.first, self.latest))
-        if before is not None and after is not None:
-            if not math.isfinite(before + after):
-                cause = "the run diverged: its policy has no finite cost"
-                self.fail(cause)
-                if result.out is not None:
-                    (result.out / RESULT_FILE).unlink()
-                raise RunError(cause)
-            optimum = scorer.optimum(result.steps)
-            result = replace(
-                result, cost_basis="exact", cost_before=before, cost_after=after, optimum=optimum
-            )
-        figures = scenario.plant.figures(self.job.plant, self.latest)
-        figures = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
-        result = replace(result, figures=figures, notes=[*result.notes, *scorer.notes])
-        if self.finished and wiring.build_held_out(scenario):
-            result = replace(result, evaluation=evaluate(result, scenario).plain())
-        return self._written(result)
+    def _write(self, name: str, result: Result) -> None:
+        if self.out is not None:
+            write_file(self.out / name, result.to_json())
 
-    def _written(self, result: Result) -> Result:
-        if result.out is not None:
-            write_file(result.out / RESULT_FILE, result.to_json())
-        return result
-
-    def fail(self, cause: str) -> None:
-        """Record a failure, where the folder is this run's."""
-        self._manifest.status = "failed"
-        self._manifest.note(self.latest.steps, "failed", cause)
+    def _keep_last_good(self) -> str:
+        """Save the last good policy, where the folder is this run's, and say where it is."""
+        untried = [*self._untried[1:], self.latest] if np.isnan(self.history.exact_cost[0]) else []
+        for snapshot in reversed(untried):
+            costs = self.scorer.simulated(self.first, snapshot)
+            if costs and not is_worse(*costs):
+                self._good = snapshot
+                break
+        text = f"The last good policy was that of step {self._good.steps:,}"
         if self.out is not None and self._owns_folder:
             with suppress(RunError):
+                self._write(folder.LAST_GOOD_FILE, self._last_good())
+                return f"{text}, in {self.out / folder.LAST_GOOD_FILE}."
+        return f"{text}."
+
+    def _last_good(self) -> Result:
+        return replace(self._result_at(self._good), status="interrupted", running_cost=None)
+
+    def _failure(self, error: Exception) -> RunError:
+        """Record a failure, where the folder is this run's, and return the error to raise."""
+        lead = f"{self.scenario.source}: the plant failed: " * isinstance(error, PlantError)
+        lead += "the learner's numbers broke down: " * isinstance(error, np.linalg.LinAlgError)
+        self._manifest.status = "failed"
+        self._manifest.note(self.latest.steps, "failed", f"{lead}{error}")
+        if self.out is not None and self._owns_folder:
+            with suppress(RunError, OSError):
+                (self.out / RESULT_FILE).unlink(missing_ok=True)
                 write_record(self.out, self._record())
+        failure = RunError(f"{lead}{error}".rstrip(".") + f". {self._keep_last_good()}")
+        failure.last_good = self._last_good()
+        return failure
 
     def _step(self, points: int, interrupts: Interrupts, progress: Progress) -> None:
         total, done, pace = self._manifest.planned_steps, self.latest.steps, 1
@@ -181,6 +225,15 @@ class Session:
         self.history = self._lasting.extended(snapshot, self.scorer.on_the_way(snapshot))
         if lasting:
             self._lasting = self.history
+        self._note_if_good()
+
+    def _note_if_good(self) -> None:
+        """A good policy is no worse than the first. One of unknown cost may be simulated later."""
+        first, last = self.history.exact_cost[[0, -1]]
+        if np.isfinite(first + last):
+            self._good = self._good if is_worse(first, last) else self.latest
+        elif np.isnan(last) and self.latest.steps > 2 * self._untried[-1].steps:
+            self._untried.append(self.latest)
 
     def _note_changes(self, snapshot: Snapshot) -> None:
         """Add what happened since the last look to the manifest."""

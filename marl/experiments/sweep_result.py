@@ -18,10 +18,11 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from marl.errors import InputError
+from marl.experiments.result import is_worse
 from marl.files import check_version
 from plant_adapters.files.tables import csv_cell
 
-VERSION = 1
+VERSION = 2
 PLAN_FILE = "sweep.json"
 RUNS_FILE = "runs.jsonl"
 TABLE_FILE = "sweep.csv"
@@ -58,6 +59,7 @@ class Band(NamedTuple):
     low: float  # the lower quartile
     median: float
     high: float  # the upper quartile
+    worse: int  # runs that ended over 10% worse than they began
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +96,9 @@ class Sweep:
             failed = sum(row["status"] == "failed" for row in rows)
             numbers = [row[metric] for row in rows if _is_number(row.get(metric))]
             numbers += [math.inf] * failed * (metric in _COSTS)
-            bands.append(Band(cell.values, len(rows), failed, *_quartiles(numbers)))
+            low, median, high = _quartiles(numbers)
+            worse = sum(row["status"] == "worse" for row in rows)
+            bands.append(Band(cell.values, len(rows), failed, low, median, high, worse))
         return bands
 
     def to_csv(self) -> str:
@@ -109,10 +113,10 @@ class Sweep:
 
     def summary(self, metric: str = "cost_after") -> str:
         """A plain table of each cell's median and quartiles."""
-        table = [[*self.keys, "runs", "failed", f"median {metric}", "quartiles"]]
+        table = [[*self.keys, "runs", "failed", "worse", f"median {metric}", "quartiles"]]
         for band in self.bands(metric):
             low, median, high = (_figure(x) for x in (band.low, band.median, band.high))
-            counts = [str(band.runs), str(band.failed)]
+            counts = [str(band.runs), str(band.failed), str(band.worse)]
             table.append([*map(label, band.values.values()), *counts, median, f"{low} to {high}"])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
@@ -160,7 +164,9 @@ def read_sweep(folder: str | os.PathLike[str]) -> Sweep:
     for line in journal.splitlines():
         try:
             digest, seed, outcome = json.loads(line)
-            outcomes[digest, seed] = {"status": outcome["status"], **outcome}
+            outcomes[digest, seed] = row = {"status": outcome["status"], **outcome}
+            if row.get("cost_basis") == "exact" and is_worse(row["cost_before"], row["cost_after"]):
+                row["status"] = "worse"  # which format 1 did not say
         except (ValueError, TypeError, KeyError):
             continue  # torn by a crash, so that run is done again
     return Sweep(plan, outcomes, out)

@@ -51,8 +51,9 @@ def run_page(folder: Path, options: Options) -> Report:
         if can_replay
         else None,
     )
+    status = result.get("status", manifest.status)
     run, method = manifest.scenario["run"], manifest.scenario["learner"]["method"]
-    facts = _facts(len(manifest.agents), method, run["engine"], run["seed"], manifest.status)
+    facts = _facts(len(manifest.agents), method, run["engine"], run["seed"], status)
     notes = [*status_notes(manifest, steps), *_result_notes(result, folder), *twin.notes]
     return team_page(story, manifest.name, facts, notes, settings_section(manifest.scenario))
 
@@ -71,7 +72,7 @@ def result_page(result: Result, options: Options) -> Report:
     )
     facts = _facts(len(result.agents), result.method, result.engine, result.seed, result.status)
     note = "This run was not saved. With out=, its report also shows links, events and a replay."
-    return team_page(story, result.scenario, facts, [*result.notes, note])
+    return team_page(story, result.scenario, facts, [*result.warnings(), *result.notes, note])
 
 
 def _facts(agents: int, method: str, engine: str, seed: int, status: str) -> list[str]:
@@ -132,7 +133,7 @@ def status_notes(manifest: RunManifest, steps: int) -> list[str]:
 
 def _result_notes(result: Mapping[str, Any], folder: Path) -> list[str]:
     """The run's own notes. --optimum is an option of the run, so say how to give it now."""
-    notes = result.get("notes", [])
+    notes = [*result.get("warnings", []), *result.get("notes", [])]
     others = [note for note in notes if "--optimum" not in note]
     if len(others) < len(notes) and result["status"] == "finished":
         command = f"marl run --resume --optimum --out {shlex.quote(str(folder))}"

@@ -14,10 +14,8 @@ def headline(story: Story) -> str:
     lead = f"In {time}, {counted(len(story.names), 'agent')}"
     basis, before, after = _costs(story)
     if before is None or after is None:
-        return f"{lead} gave too few readings to tell how the cost moved."
+        return f"{lead} took part. Without a side-by-side comparison, no saving is claimed."
     change = f"from {number(before)} to {number(after)}"
-    if basis == "measured":
-        return f"Over {time}, the cost paid per step went {change}, with probing and disturbances."
     if number(before) == number(after):
         text = f"{lead} left the cost per step at {number(after)}"
     else:
@@ -42,14 +40,14 @@ def tiles(story: Story) -> list[Tile]:
         first, last = {
             "exact": ("first policy, exact", "learned policy, exact"),
             "frozen": ("the plant as found", "learned policy, frozen"),
-            "measured": ("paid, first tenth", "paid, last tenth"),
+            "simulated": ("first policy, frozen", "learned policy, frozen"),
         }[basis]
         shown += [Tile("Cost before", number(before), first)]
         shown += [Tile("Cost after", number(after), last)]
     if basis == "exact" and costs.get("gap") is not None:
         best = f"the optimum is {number(costs['optimum'])}"
         shown.append(Tile("Gap to optimum", percent(max(costs["gap"], 0)), best))
-    elif basis != "measured" and before and after is not None:
+    elif before and after is not None:
         shown.append(Tile("Change in cost", _signed((after - before) / abs(before))))
     if story.links and np.isfinite(story.links.loss).any():
         links = f"on {counted(len(story.links.loss), 'one-way link')}"
@@ -66,8 +64,8 @@ def _signed(share: float) -> str:
 def _costs(story: Story) -> tuple[str, float | None, float | None]:
     """The fairest before and after that there is, and of which sort it is."""
     costs = story.costs
-    if costs.get("cost_basis") == "exact":
-        return "exact", costs["cost_before"], costs["cost_after"]
+    if costs.get("cost_basis") in ("exact", "simulated"):
+        return costs["cost_basis"], costs["cost_before"], costs["cost_after"]
     if story.evaluation:
         return "frozen", story.evaluation["baseline_cost"], story.evaluation["cost"]
-    return "measured", *story.history.measured_ends()
+    return "unknown", None, None

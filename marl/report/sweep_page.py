@@ -37,6 +37,9 @@ def sweep_page(sweep: Sweep) -> Report:
         Tile("Runs", f"{len(rows):,}", f"{counted(len(plan.seeds), 'seed')} each"),
         Tile("Combinations", f"{len(plan.cells):,}"),
         Tile("Failed runs", f"{errors.total():,}"),
+        Tile(
+            "Worse runs", f"{sum(b.worse for b in bands['cost_after']):,}", "ended over 10% worse"
+        ),
     ]
     facts = [f"a sweep over {', '.join([*sweep.keys, 'seeds'])}"]
     unfinished = f"{counted(sweep.missing, 'run')} to go. The same marl sweep command does them."
@@ -84,12 +87,12 @@ def _combinations(sweep: Sweep, bands: dict[str, list[Band]]) -> Grid:
     for place, band in enumerate(bands["cost_after"][:MOST_ROWS]):
         values = [named(label(value), 60) for value in band.values.values()]
         figures = [_spread(key, column[place]) for key, column in bands.items()]
-        rows.append([*values, f"{band.runs:,}", f"{band.failed:,}", *figures])
-    columns = [*sweep.keys, "Runs", "Failed", *(_METRICS[key][0] for key in bands)]
+        rows.append([*values, f"{band.runs:,}", f"{band.failed:,}", f"{band.worse:,}", *figures])
+    columns = [*sweep.keys, "Runs", "Failed", "Worse", *(_METRICS[key][0] for key in bands)]
     caption = "Medians, with quartiles in brackets. A failed run counts as an infinite cost."
     if len(rows) < len(sweep.plan.cells):
         caption += f" These are the first {len(rows)}; {TABLE_FILE} has every run."
-    return Grid(columns, "l" * len(sweep.keys) + "r" * (2 + len(bands)), rows, caption)
+    return Grid(columns, "l" * len(sweep.keys) + "r" * (3 + len(bands)), rows, caption)
 
 
 def _spread(key: str, band: Band) -> str:

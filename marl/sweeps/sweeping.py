@@ -78,7 +78,9 @@ def sweep(
 
 def default_folder(plan: Plan) -> Path:
     """A folder under runs/ that this plan alone leads to, so that asking again resumes it."""
-    digest = hashlib.sha256(plan.model_dump_json().encode()).hexdigest()
+    digest = hashlib.sha256(
+        plan.model_copy(update={"version": 1}).model_dump_json().encode()
+    ).hexdigest()
     return folder.RUNS / f"{plan.scenario}-sweep-{digest[:8]}"
 
 

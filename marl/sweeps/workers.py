@@ -3,9 +3,8 @@
 import pickle
 import signal
 import sys
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, as_completed
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
+from concurrent.futures import CancelledError, as_completed
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,6 +28,8 @@ class Task(NamedTuple):
     seed: int
 
 
+_Ended = Generator[tuple[Task, dict[str, Any] | None], None, None]
+
 # By digest, for the cell that this process ran last: its seeds all have the same one.
 _optimum: dict[str, float | None] = {}
 
@@ -40,8 +41,9 @@ def run_task(task: Task) -> dict[str, Any] | None:
     request = Request(pickle.loads(task.scenario), keys, optimum=optimum, points=_POINTS)
     try:
         result, received = perform(request)
-    except RunError as error:
-        return {"status": "failed", "error": str(error)}
+    except Exception as error:  # a user's learner or plant may raise anything
+        own = isinstance(error, RunError | InputError)
+        return _failed(f"{type(error).__name__}: " * (not own) + str(error))
     if received:
         return None
     if task.digest in known:
@@ -51,9 +53,14 @@ def run_task(task: Task) -> dict[str, Any] | None:
     return _columns(result)
 
 
+def _failed(cause: str) -> dict[str, Any]:
+    return {"status": "failed", "error": cause}
+
+
 def _columns(result: Result) -> dict[str, Any]:
     names = ("status", "steps", "cost_basis", "cost_before", "cost_after", "optimum", "gap")
     columns = {name: getattr(result, name) for name in (*names, "running_cost", "messages_lost")}
+    columns["first_unstable_step"] = result.first_unstable_step
     held_out = {
         f"held_out_{name}": value
         for name, value in (result.evaluation or {}).items()
@@ -62,9 +69,7 @@ def _columns(result: Result) -> dict[str, Any]:
     return {**columns, **result.counters, **result.figures, **held_out}
 
 
-def outcomes(
-    tasks: Sequence[Task], workers: int | None, scheduler: str | None
-) -> Generator[tuple[Task, dict[str, Any] | None], None, None]:
+def outcomes(tasks: Sequence[Task], workers: int | None, scheduler: str | None) -> _Ended:
     """Each task with what `run_task` gave, as they end. Closing this stops the rest."""
     import loky
 
@@ -72,34 +77,44 @@ def outcomes(
     if not tasks or (scheduler is None and workers == 1):
         yield from zip(tasks, map(run_task, tasks), strict=True)
         return
-    with _local(workers) if scheduler is None else _cluster(scheduler) as executor:
-        futures = {executor.submit(run_task, task): task for task in tasks}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
+    yield from _locally(tasks, workers) if scheduler is None else _on_cluster(tasks, scheduler)
 
 
-@contextmanager
-def _local(workers: int) -> Iterator[Executor]:
-    """Unlike the standard pool, loky's works from a notebook or a script with no main guard."""
+def _locally(tasks: Sequence[Task], workers: int) -> _Ended:
+    """A worker that dies breaks its pool. The runs that were under way are then tried one by one.
+
+    Unlike the standard pool, loky's works from a notebook or a script with no main guard.
+    """
     import loky
 
-    executor = loky.ProcessPoolExecutor(
-        workers,
-        timeout=_IDLE_S,
-        env=_ONE_THREAD,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for the sweep to handle
-    )
-    try:
-        yield executor
-    except loky.BrokenProcessPool as error:
-        raise RunError("a worker process died, perhaps out of memory; try fewer") from error
-    finally:
-        executor.shutdown(kill_workers=True)
+    left, suspects = list(tasks), 0
+    while left:
+        batch = left[:1] if suspects else left
+        executor = loky.ProcessPoolExecutor(
+            min(workers, len(batch)),
+            timeout=_IDLE_S,
+            env=_ONE_THREAD,
+            initializer=signal.signal,
+            initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for the sweep to handle
+        )
+        done: set[int] = set()
+        try:
+            futures = {executor.submit(run_task, task): k for k, task in enumerate(batch)}
+            for future in as_completed(futures):
+                yield batch[futures[future]], future.result()
+                done.add(futures[future])
+            suspects = max(suspects - 1, 0)
+        except loky.BrokenProcessPool:
+            if len(batch) == 1:
+                done.add(0)
+                yield batch[0], _failed("its process died, perhaps out of memory")
+            suspects = 0 if len(batch) == 1 else workers
+        finally:
+            executor.shutdown(kill_workers=True)
+        left = [task for k, task in enumerate(left) if k not in done]
 
 
-@contextmanager
-def _cluster(address: str) -> Iterator[Executor]:
+def _on_cluster(tasks: Sequence[Task], address: str) -> _Ended:
     try:
         from distributed import Client, KilledWorker
     except ImportError as error:
@@ -113,7 +128,12 @@ def _cluster(address: str) -> Iterator[Executor]:
     with client:
         if not client.nthreads():
             print(f"{address}: waiting for a worker to join", file=sys.stderr)
-        try:
-            yield client.get_executor(pure=False)
-        except (KilledWorker, CancelledError) as error:
-            raise RunError(f"{address}: the cluster lost a run: {error}") from error
+        executor = client.get_executor(pure=False)
+        futures = {executor.submit(run_task, task): task for task in tasks}
+        for future in as_completed(futures):
+            try:
+                yield futures[future], future.result()
+            except KilledWorker:
+                yield futures[future], _failed("it killed its workers, perhaps out of memory")
+            except CancelledError as error:
+                raise RunError(f"{address}: the cluster lost a run: {error}") from error

@@ -173,7 +173,7 @@ def test_a_run_starts_from_an_earlier_policy_by_name(tmp_path):
 def test_a_newer_format_is_refused(tmp_path, file):
     run(out="o")
     path = tmp_path / "o" / file
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
     with pytest.raises(marl.InputError, match="newer"):
         marl.read_record("o"), run(keys={"policy.start": "o"})
 
@@ -197,7 +197,7 @@ def test_a_plant_without_a_model_that_runs_away_fails_too():
 def test_a_users_simulator_learns_and_is_closed():
     plant = Tanks()
     result = run_tanks(plant, 1500, engine="virtual")
-    assert (result.cost_basis, result.optimum, plant.closed) == ("measured", None, True)
+    assert (result.cost_basis, result.optimum, plant.closed) == ("simulated", None, True)
     assert result.cost_after < result.cost_before / 2
     assert plant.steps == 1500
 
@@ -291,9 +291,9 @@ def test_one_unstable_state_in_a_large_plant_is_found_without_eigenvalues(
     assert radius is None if stable else radius == pytest.approx(pole)
 
 
-def test_costs_are_measured_where_limits_would_make_exact_ones_wrong():
+def test_costs_are_simulated_where_limits_would_make_exact_ones_wrong():
     result = run(keys={"plant.low_kw": -1})
-    assert (result.cost_basis, result.gap) == ("measured", None)
+    assert (result.cost_basis, result.gap) == ("simulated", None)
     assert np.isnan(result.history.exact_cost).all()
 
 

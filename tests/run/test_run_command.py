@@ -95,8 +95,3 @@ def test_a_binary_table_gets_one_line(tmp_path, marl):
         2,
         "marl: list.xls: not a text file; save it as CSV\n",
     )
-
-
-def test_costs_that_were_only_measured_point_to_the_report(marl):
-    done = marl("run", "four-thermostats", "--steps", "20", "--out", "my run")
-    assert done.stdout.endswith("See: marl report 'my run'\n")
