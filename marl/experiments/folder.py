@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -102,10 +101,10 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _lock(folder: Path, stack: ExitStack) -> None:
-    if sys.platform == "win32":
-        return
-    import fcntl
-
+    try:
+        import fcntl
+    except ImportError:
+        return  # as on Windows
     descriptor = os.open(folder, os.O_RDONLY)
     stack.callback(os.close, descriptor)
     try:
