@@ -17,6 +17,8 @@ import zmq
 from zmq.utils import z85
 
 from marl.errors import RunError
+from marl.runtime.dialling import Dialler, Resolver
+from marl.runtime.dialling import Peer as Peer
 from marl.runtime.inbox import Inbox
 
 _ZAP_ENDPOINT = "inproc://zeromq.zap.01"
@@ -24,6 +26,7 @@ _BATCH = 64  # messages per turn of the loop, so that a flood cannot starve the 
 _QUEUE = 128  # messages per peer; older ones would be stale by the time they arrived
 _DEAD_MS = 10_000  # silence after which a connection is given up and dialled afresh
 _SPARE_DESCRIPTORS = 64
+SOCKETS_PER_DIALLER = 3  # itself, and the two ends of the line on which it tells of its connections
 _SPIN_S = 3e-4  # going to sleep and waking costs more than a message's trip within a machine
 # Plain integers: pyzmq's enums cost more than the calls that take them.
 _NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
@@ -41,13 +44,6 @@ class Keys(NamedTuple):
     @classmethod
     def generate(cls) -> Self:
         return cls(*(key.decode() for key in zmq.curve_keypair()))
-
-
-class Peer(NamedTuple):
-    """Where a socket listens, and its owner's public key."""
-
-    endpoint: str
-    key: str | None = None
 
 
 def reserve_descriptors(count: int) -> None:
@@ -90,7 +86,10 @@ class Hub:
         self.keys = keys
         self._loop = asyncio.get_running_loop()
         self._context = zmq.Context()
-        self._context.set(zmq.MAX_SOCKETS, min(sockets + 16, self._context.get(zmq.SOCKET_LIMIT)))
+        most = (SOCKETS_PER_DIALLER if keys else 1) * sockets + 16
+        self._context.set(zmq.MAX_SOCKETS, min(most, self._context.get(zmq.SOCKET_LIMIT)))
+        self._resolver = Resolver()
+        self._diallers: dict[Socket, Dialler] = {}
         self._sockets: list[Socket] = []
         self._handlers: dict[Socket, Handler] = {}
         self._admitted: list[tuple[Collection[str], Counter[str]]] = []
@@ -141,14 +140,18 @@ class Hub:
 
     def dial(self, socket: Socket, peer: Peer) -> None:
         """Connect, now or whenever the holder of `peer.key` comes up there."""
-        if self._secured(peer.endpoint):
-            assert self.keys and peer.key
+        if not self._secured(peer.endpoint):
+            socket.connect(peer.endpoint)
+            return
+        if socket not in self._diallers:
+            assert self.keys
             socket.curve_publickey = self.keys.public.encode()
             socket.curve_secretkey = self.keys.secret.encode()
-            socket.curve_serverkey = peer.key.encode()
             socket.immediate = True  # queue nothing for a peer that is not there
-        socket.ipv6 = "[" in peer.endpoint
-        socket.connect(peer.endpoint)
+            dialler = self._diallers[socket] = Dialler(socket, self._resolver, self.drain)
+            self._sockets.append(dialler.monitor)
+            self.watch(dialler.monitor, dialler.on_event)
+        self._diallers[socket].dial(peer)
 
     def watch(self, socket: Socket, handler: Handler) -> None:
         """Call `handler` with the frames of each message that `socket` receives."""
@@ -171,6 +174,8 @@ class Hub:
         return True
 
     def close(self) -> None:
+        for socket in self._diallers:
+            socket.monitor(None, 0)  # or the I/O thread would wait for its last events to be read
         for socket in self._sockets:
             self.unwatch(socket)
             socket.close()

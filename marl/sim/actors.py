@@ -46,7 +46,7 @@ class _Sockets:
         self._sockets: list[NeighbourSockets] = []
         self._greeted: set[tuple[int, bytes]] = set()
         self._awaited = 0  # messages that the agent being served has yet to get
-        reserve_descriptors(3 * n + 2 * self._link_count if encrypted else 2 * n)
+        reserve_descriptors(5 * n + 2 * self._link_count if encrypted else 2 * n)
 
     async def open(self, agents: list[Agent]) -> None:
         keys = Keys.generate() if self._encrypted else None

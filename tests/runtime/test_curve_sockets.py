@@ -1,8 +1,9 @@
 """Real CURVE sockets on loopback."""
 
 import asyncio
+import threading
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 import pytest
@@ -119,6 +120,48 @@ async def test_sending_to_a_dead_peer_never_blocks_and_leaves_no_backlog(street)
     street.listen(street.endpoint)
     await keep_sending(lambda: first.send(message(1, value=2.0)), lambda: any(street.arrived()))
     assert street.inbox.collect()[0][0, 0] == 2.0
+
+
+async def test_a_link_comes_back_after_a_stranger_held_the_port(street):
+    street.ours.close()
+    met = []
+
+    async def web_server(reader, writer):
+        writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n" * 10)
+        with suppress(ConnectionError):
+            await reader.read()
+        met.append(writer)
+        writer.close()
+
+    port = int(street.endpoint.rpartition(":")[2])
+    async with await asyncio.start_server(web_server, "127.0.0.1", port):
+        first = street.dialler(FIRST)
+        await keep_sending(lambda: first.send(message(1)), lambda: met)
+    street.listen(street.endpoint)
+    await keep_sending(lambda: first.send(message(1)), lambda: any(street.arrived()))
+
+
+async def test_a_name_that_gets_no_answer_holds_up_no_other_link(street, monkeypatch):
+    """Only the lookup is replaced, so libzmq itself would never find these names."""
+    answering, addresses = threading.Event(), {"quick.invalid": "127.0.0.2"}
+
+    def look_up(name, *_):
+        if name == "slow.invalid":
+            answering.wait()
+        return [(0, 0, 0, "", (addresses.get(name, "127.0.0.1"), 0))]
+
+    monkeypatch.setattr("socket.getaddrinfo", look_up)
+    other = Street(street.stack)
+    hub = street.hub(FIRST)
+    first = hub.socket(zmq.PUB)
+    for name, there in (("slow.invalid", other), ("quick.invalid", street)):
+        hub.dial(first, Peer(there.endpoint.replace("127.0.0.1", name), OURS.public))
+    await asyncio.sleep(0.1)
+    addresses.clear()  # the name moves to where the neighbour is
+    await keep_sending(lambda: first.send(message(1)), lambda: any(street.arrived()))
+    assert not any(other.arrived())
+    answering.set()
+    await keep_sending(lambda: first.send(message(1)), lambda: any(other.arrived()))
 
 
 async def test_a_taken_port_is_explained(street):
