@@ -177,6 +177,30 @@ class Zone(Protocol):
         """Hand control back for good."""
 
 
+class ZoneStatus(NamedTuple):
+    """A room in the step that the last `read` ended. Numbers are NaN where they are not known."""
+
+    reason: str  # "" while the zone is ours, or "fault", "override", "disabled", "empty", "shadow"
+    detail: str  # the reason in words
+    temperature_c: float
+    heating_setpoint_c: float  # in force during the step, as found or ours
+    cooling_setpoint_c: float
+    occupied: float
+    outside_band_k: float  # of the comfort band while occupied, and otherwise 0
+    outdoor_c: float
+    effort: float
+    electricity_kw: float  # only in the one zone that reads the meters
+    gas_kw: float
+
+
+@runtime_checkable
+class Reporting(Protocol):
+    """A `Zone` that tells why it is not ours. For any other, an invalid reading is a fault."""
+
+    def status(self) -> ZoneStatus:
+        """Good after every `read`, and does no I/O."""
+
+
 @runtime_checkable
 class LivePlant(Plant, Protocol):
     """A plant that runs on the wall clock, one step every `dt_s` seconds."""

@@ -2,6 +2,7 @@
 
 import random
 import socket
+import time
 from contextlib import ExitStack
 
 import tomli_w
@@ -10,6 +11,7 @@ from marl.scenario import load
 from marl.site.bundle import Bundle
 from marl.site.bundling import write_bundles
 
+QUICK_ZODPO = {"method": "zodpo", "episode_steps": 4, "step_size": 0.002}
 ROOMS = """
 import numpy as np
 from plant_adapters.interface import Readings, ZoneSpec
@@ -61,6 +63,13 @@ def free_ports(count):
         return first
 
 
+def wait_for(done, patience_s=300):
+    deadline = time.monotonic() + patience_s
+    while not done():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
 def write_toml(path, tables):
     path.write_text(tomli_w.dumps(tables))
     return path
@@ -82,7 +91,7 @@ def live_site(folder, names=("east", "middle", "west"), dt_s=0.05, **learner):
     options = {"folder": str(folder), "names": list(names), "dt_s": dt_s}
     tables = {
         "plant": {"kind": "python", "factory": "site_rooms.py:Rooms", "options": options},
-        "learner": {"method": "zodpo", "episode_steps": 4, "step_size": 0.002, **learner},
+        "learner": learner if "method" in learner else QUICK_ZODPO | learner,
     }
     hosts = folder / "hosts.toml"
     if not hosts.exists():

@@ -28,6 +28,7 @@ COMMANDS = {
     "pause": "marl.cli.site:pause",
     "resume": "marl.cli.site:resume",
     "freeze": "marl.cli.site:freeze",
+    "revert": "marl.cli.site:revert",
     "points": "marl.cli.points:points",
     "discover": "marl.cli.points:discover",
     "check": "marl.cli.bacnet:check",

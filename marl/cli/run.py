@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from marl.errors import InputError
 
-EXIT_STATUS = {"worse": 3}  # by the status of a result; failures have 1 and 2
+EXIT_STATUS = {"faulty": 1, "worse": 3}  # by the status of a result; failures have 1 and 2
 
 _SET = Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5.")
 Keys = Annotated[list[str] | None, _SET]

@@ -1,4 +1,4 @@
-"""`marl bundle`, `agent`, `plant`, `status`, `pause`, `resume` and `freeze`: a site."""
+"""`marl bundle`, `agent`, `plant`, `status`, `pause`, and the operator's other orders: a site."""
 
 import shlex
 from pathlib import Path
@@ -10,6 +10,7 @@ from marl.errors import InputError, RunError
 
 OperatorBundle = Annotated[Path, Argument(help="The operator's bundle.")]
 Timeout = Annotated[float, Option(min=0.1, max=3600, help="Seconds to wait for answers.")]
+Zones = Annotated[list[str] | None, Argument(help="Zones by name.  [default: the whole site]")]
 _TIMEOUT_S = 3.0
 
 
@@ -24,7 +25,7 @@ def bundle(
     from marl.scenario import load
     from marl.sim.faults import Faults
     from marl.site.bundle import OPERATOR, PLANT
-    from marl.site.bundling import write_bundles
+    from marl.site.bundling import FORMER_DEFAULT, write_bundles
 
     loaded = load(scenario)
     written = write_bundles(loaded, hosts, out)
@@ -36,6 +37,10 @@ def bundle(
         print(f"  marl {command} {shlex.quote(str(out / folder))}  # {address}")
     if written.kept_keys:
         print(f"Kept the epoch and {written.kept_keys} keys of the bundles that were there.")
+    if written.kept_method:
+        print(f"Kept their method, {FORMER_DEFAULT}. To change it, name one under [learner].")
+    if written.former_hosts:
+        print(f"No longer in the site: {_listed(written.former_hosts)}. Stop their agents.")
     if loaded.faults != Faults() and not written.layout.plant:
         print("[faults] is left out: they apply to simulated plants only.")
 
@@ -78,40 +83,65 @@ def status(
     json: Annotated[bool, Option("--json", help="Print every report, with the policies.")] = False,
     timeout: Timeout = _TIMEOUT_S,
 ) -> None:
-    """Show a site's zones, links, loss and progress, live."""
+    """Show a site's zones, links and progress, live. Exits with 1 if anything needs a person."""
     from marl.site.operation import show_status
 
-    silent = show_status(bundle, timeout, once=once, as_json=json)
-    if silent:
-        raise RunError(f"no answer from {_listed(silent)}")
+    statuses = show_status(bundle, timeout, once=once, as_json=json)
+    silent = [name for name, status in statuses.items() if status is None]
+    troubled = [name for name, status in statuses.items() if status and status.trouble]
+    groups = {"no answer from": silent, "trouble in": troubled}
+    if silent or troubled:
+        raise RunError("; ".join(f"{what} {_listed(who)}" for what, who in groups.items() if who))
 
 
-def pause(bundle: OperatorBundle, timeout: Timeout = _TIMEOUT_S) -> None:
-    """Stop learning on the whole site, and hand every zone back to its own controls."""
-    _order(bundle, "paused", timeout)
+def pause(bundle: OperatorBundle, zones: Zones = None, timeout: Timeout = _TIMEOUT_S) -> None:
+    """Stop learning, and hand the zones back to their own controls at once."""
+    _order(bundle, "pause", zones, timeout, "paused")
 
 
-def resume(bundle: OperatorBundle, timeout: Timeout = _TIMEOUT_S) -> None:
+def resume(bundle: OperatorBundle, zones: Zones = None, timeout: Timeout = _TIMEOUT_S) -> None:
     """Control and learn again, after pause or freeze."""
-    _order(bundle, "learning", timeout)
+    _order(bundle, "resume", zones, timeout, "learning from their next step")
 
 
-def freeze(bundle: OperatorBundle, timeout: Timeout = _TIMEOUT_S) -> None:
-    """Stop learning and probing on the whole site, and keep the learned policies in control."""
-    _order(bundle, "frozen", timeout)
+def freeze(bundle: OperatorBundle, zones: Zones = None, timeout: Timeout = _TIMEOUT_S) -> None:
+    """Stop learning and probing, and keep the learned policies in control."""
+    _order(bundle, "freeze", zones, timeout, "frozen from their next step")
 
 
-def _order(bundle: Path, mode: str, timeout_s: float) -> None:
+def revert(
+    bundle: OperatorBundle,
+    to: Annotated[
+        str,
+        Option(help='A result.json or status JSON, a time as "2030-01-31 08:00", or none.'),
+    ],
+    zones: Zones = None,
+    timeout: Timeout = _TIMEOUT_S,
+) -> None:
+    """Put zones back on an earlier policy, or on none. Unless frozen, they learn on from there."""
+    _order(bundle, "revert", zones, timeout, "reverted from their next step", to)
+
+
+def _order(
+    bundle: Path,
+    action: str,
+    zones: list[str] | None,
+    timeout_s: float,
+    outcome: str,
+    to: str | None = None,
+) -> None:
     from marl.site.operation import give_order
-    from marl.site.status import Mode
 
-    confirmed, silent = give_order(bundle, Mode[mode.upper()], timeout_s)
-    if not confirmed:
-        raise RunError(f"no agent answered, so nothing is {mode} by this order")
-    total = len(confirmed) + len(silent)
-    print(f"{len(confirmed)} of {total} agents are {mode} from their next step.")
-    if silent:
-        raise RunError(f"no answer from {_listed(silent)}; each follows once it hears a neighbour")
+    confirmed, unconfirmed, is_held = give_order(bundle, action, zones or (), timeout_s, to)
+    if confirmed:
+        print(f"{len(confirmed)} of {len(confirmed) + len(unconfirmed)} agents are {outcome}.")
+    if unconfirmed:
+        by_cause: dict[str, list[str]] = {}
+        for name, cause in unconfirmed.items():
+            by_cause.setdefault(cause, []).append(name)
+        lines = [f"not confirmed by {_listed(names)}: {cause}" for cause, names in by_cause.items()]
+        last = "hosts that have the order pass it on" if is_held else "no host has this order"
+        raise RunError("\n".join([*lines, last]))
 
 
 def _listed(names: list[str]) -> str:

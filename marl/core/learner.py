@@ -25,7 +25,7 @@ nothing, and passes on nothing of that sample. Payloads stay finite. Inputs stay
 block's limits; one that is not finite tells a real plant to take control back.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -69,6 +69,9 @@ class Learner(Generic[State]):
     largest_jump: float = 10.0
     # Drop what agent a has learned: its first samples have turned out to be a broken meter's.
     forget: Callable[[Block, State, int], None] = _keep
+    # The other agents that agent i's state is about, in its order. None stands for its neighbours.
+    # On a site that changes, the state is kept only while these stay the same.
+    members: Callable[[int], Sequence[int]] | None = None
 
 
 class Method(BaseModel):

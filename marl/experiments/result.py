@@ -11,6 +11,7 @@ from marl.core.policy import AgentPolicy
 from marl.experiments.history import History
 from marl.experiments.wording import duration, table
 from marl.scenario.start import RESULT_VERSION
+from plant_adapters.files.text import printable
 from plant_adapters.interface import Floats
 
 _TOLERATED_RISE = 0.1  # of the cost, before a run counts as having done harm
@@ -22,7 +23,7 @@ _MOST_NAMED = 5  # zones, in a note
 class Result:
     """The end of a run. Costs are per step, for the whole plant, and None where not known."""
 
-    status: Literal["finished", "worse", "interrupted"]
+    status: Literal["finished", "worse", "faulty", "interrupted"]
     scenario: str
     method: str
     engine: str
@@ -42,6 +43,7 @@ class Result:
     evaluation: Mapping[str, Any] | None  # of the frozen policy on held-out conditions
     first_unstable_step: int | None  # at which the recommended policy was seen to be unstable
     implausible: Mapping[str, int]  # by zone, the readings that no agent was let learn from
+    troubles: Sequence[str]  # lasting faults of a real plant's zones
     notes: Sequence[str]
     agents: Sequence[AgentPolicy]
     history: History = field(metadata={"stored": False})
@@ -62,13 +64,17 @@ class Result:
         return gap_of(self.cost_before, self.cost_after, self.optimum)
 
     def judged(self) -> "Result":
-        """This result, with the status "worse" if the run has done harm."""
+        """This result, with the status "worse" after harm, or "faulty" after a zone's fault."""
+        if self.status == "finished" and self.troubles:
+            return replace(self, status="faulty")
         harmed = self.status == "finished" and is_worse(self.cost_before, self.cost_after)
         return replace(self, status="worse") if harmed else self
 
     def warnings(self) -> list[str]:
         """What went wrong in a run that did not fail."""
-        found = []
+        found = [f"FAULT: {printable(trouble)}." for trouble in self.troubles[:_MOST_NAMED]]
+        if len(self.troubles) > _MOST_NAMED:
+            found.append(f"{len(self.troubles) - _MOST_NAMED:,} more zones have a fault.")
         if self.status == "worse":
             found.append("WORSE: the learned policy costs over 10% more than the first one did.")
         if self.first_unstable_step is not None:

@@ -152,6 +152,7 @@ class Session:
             evaluation=None,
             first_unstable_step=self.history.first_unstable_step,
             implausible={self._manifest.agents[a]: count for a, count in enumerate(odd) if count},
+            troubles=snapshot.troubles,
             notes=notes,
             agents=snapshot.policies(job.team.zones),
             history=self.history,

@@ -1,7 +1,6 @@
 """The page of a site or a live run, from its agents' state folders and any bundle beside them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,8 @@ from marl.report.words import counted, listed
 from marl.scenario.loader import VERSION
 from marl.sim.job import Snapshot
 from marl.site.bundle import SCENARIO_FILE, read_toml
+from marl.site.status import AgentStatus
+from marl.site.store import when
 
 _MOST_TROUBLES = 8
 
@@ -50,23 +51,24 @@ def site_page(root: Path, options: Options) -> Report:
         links=_links(agents),
         zone_cost=ratio([s.cost_sum for s in statuses], [s.valid_steps for s in statuses]),
         zone_columns={
-            "in_learning": [float(ratio(s.valid_steps, s.steps)) for s in statuses],
+            "in_learning": [float(ratio(s.valid_steps, s.ticks)) for s in statuses],
             **{key: [s.counters.get(key, 0) for s in statuses] for key in ("updates", "skipped")},
             "host": [status.host for status in statuses],
             "state": [status.state for status in statuses],
+            **_zone_columns(statuses),
         },
         events=[
-            Event(_when(entry.time_s), entry.level, f"{entry.agent}: {entry.message}")
+            Event(when(entry.time_s), entry.level, f"{entry.agent}: {entry.message}")
             for entry in read_events(agents)
         ],
         targets=twin.targets(),
         replay=None if missing else twin.replay(policies, dt_s),
     )
     hosts = counted(len({status.host for status in statuses}), "host")
-    latest = _when(max(status.time_s for status in statuses))
+    latest = when(max(status.time_s for status in statuses))
     facts = [f"a site of {counted(len(agents), 'agent')} on {hosts}", f"as of {latest}"]
     notes = [*_notes(agents, missing, stride), *twin.notes]
-    if 1.1 * story.steps < max(status.steps for status in statuses):
+    if 1.1 * story.steps < max(status.ticks for status in statuses):
         notes.append("The oldest history is gone, so times and costs count from what is left.")
     if run is None:
         return team_page(story, root.resolve().name, facts, notes)
@@ -96,10 +98,20 @@ def _scored(snapshots: Sequence[Snapshot], scorer: Scorer | None) -> tuple[Histo
     return history, costs | {"gap": gap_of(before, after, optimum)}
 
 
+def _zone_columns(statuses: Sequence[AgentStatus]) -> dict[str, list[Any]]:
+    """Why each zone is not ours, and its room as last seen, as far as the plant tells."""
+    columns: dict[str, list[Any]] = {"reason": [status.reason for status in statuses]}
+    if any(status.temperature_c is not None for status in statuses):
+        for key in ("temperature_c", "heating_setpoint_c", "cooling_setpoint_c"):
+            columns[key] = np.array([getattr(s, key) for s in statuses], np.float64).tolist()
+        columns["hours_outside_band"] = [status.outside_band_s / 3600 for status in statuses]
+    return columns
+
+
 def _links(agents: Sequence[StoredAgent]) -> LinkLosses | None:
     places = {stored.status.name: place for place, stored in enumerate(agents)}
     rows = [
-        (places[link.peer], receiver, 1 - ratio(link.arrivals, status.steps), link.state)
+        (places[link.peer], receiver, 1 - ratio(link.arrivals, status.ticks), link.state)
         for receiver, (_, status) in enumerate(agents)
         for link in status.links
         if link.peer in places
@@ -122,7 +134,3 @@ def _notes(agents: Sequence[StoredAgent], missing: Sequence[str], stride: int) -
     if stride > 1:
         notes.append(f"The histories are long, so the curves rest on about one step in {stride}.")
     return notes
-
-
-def _when(time_s: float) -> str:
-    return datetime.fromtimestamp(time_s, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -88,7 +88,7 @@ def read_snapshots(agents: Sequence[StoredAgent]) -> tuple[list[Snapshot], int]:
         _table(stored.status, _parsed(_lines(files, stride), _Step), m, p)
         for stored, files in zip(agents, logs, strict=True)
     ]
-    begun = [table for table, stored in zip(tables, agents, strict=True) if stored.status.steps]
+    begun = [table for table, stored in zip(tables, agents, strict=True) if stored.status.ticks]
     first = min((table[0, 0] for table in begun), default=0)
     steps = max((table[-1, 0] + 1 - first for table in begun), default=0)
     # Each point needs lines of every agent, or it would be the cost of some zones only.

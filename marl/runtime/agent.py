@@ -67,8 +67,8 @@ class Agent:
         readings = self.screened(turn.readings if turn.learning else spoiled(turn.readings))
         self.learner.act(self.block, self.state, turn.tick, readings, self._inputs)
         self.learner.emit(self.block, self.state, turn.tick, self._payload)
-        config, order, payload = self.inbox.config, self.inbox.order, self._payload.tobytes()
-        self.send(wire.pack(config, self.index, turn.tick, turn.now_s, order, payload))
+        config, payload = self.inbox.config, self._payload.tobytes()
+        self.send(wire.pack(config, self.index, turn.tick, turn.now_s, 0, payload))
         return self._inputs[0, :]
 
     def end(self, turn: Turn, readings: Readings) -> None:

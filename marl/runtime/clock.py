@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +46,10 @@ class WallClockDriver:
     ) -> None:
         self.zone = zone
         self.clock = clock
+        self.commanding = False  # inputs are on their way to the zone
+        self.inputs: Floats | None = None  # that the agent gave in the latest step
         self._on_jump = on_jump
+        self._recalled = asyncio.Event()
         self._next: int | None = None
         self._tick = 0
         self._lead_s = clock.lead_s()
@@ -69,13 +73,27 @@ class WallClockDriver:
         into_tick = self.clock.ticks() - self._tick
         # The step's end is fixed on a steady clock, so that no jump can prolong an input.
         end_s = time.monotonic() + min(max(1 - into_tick, 0), 2) * self.clock.dt_s
+        self._recalled.clear()
+        self.inputs, self.commanding = inputs, inputs is not None
         await self.zone.write(self._safe(inputs))
+        self.commanding = False
+        if inputs is not None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(end_s - time.monotonic()):
+                    await self._recalled.wait()
+            if self._recalled.is_set():
+                self.inputs = None
+                await self.zone.write(None)
         await asyncio.sleep(end_s - time.monotonic())
         await self.look()
         punctual = max(into_tick, (time.monotonic() - end_s) / self.clock.dt_s) < LATE_TICKS
         jumped = self._jumped()
         self._next = None if jumped else self._tick + 1
         return self.readings if punctual and not jumped else spoiled(self.readings)
+
+    def hand_back(self) -> None:
+        """Give the zone back now, for the rest of this step."""
+        self._recalled.set()
 
     def _safe(self, inputs: Floats | None) -> Floats | None:
         trusted = self.readings.valid[0] or getattr(self.zone, "guards_itself", False)

@@ -37,7 +37,6 @@ class Inbox:
         self.max_skew_s = max_skew_s
         self.max_age_ticks = 0  # its agent sets the learner's
         self.tick = 0
-        self.order = 0  # the newest that any accepted message carried
         self.dropped: Counter[str] = Counter()
         self.heard = [_NEVER] * len(peers)  # each link's newest accepted tick
         self.skew_s = [0.0] * len(peers)  # how far the sender's clock seems ahead of ours
@@ -118,29 +117,25 @@ class Inbox:
         try:
             if len(data) > self.max_bytes:
                 raise Rejected("oversize")
-            config, sender, tick, sent_s, order, payload = wire.unpack(data, wire.NEIGHBOUR)
+            config, sender, tick, sent_s, _, payload = wire.unpack(data, wire.NEIGHBOUR)
             named = self._link_of.get(sender)
             if named is None or (self._keys is not None and key != self._keys[named]):
                 raise Rejected("impostor")
             link = named
             if config != self.config:
                 raise Rejected("mismatch")
-            self._check(payload, sent_s, order)
+            self._check(payload, sent_s)
             self._check_skew(link, sent_s - now_s)
             self._file(link, tick, payload)
-            if order > self.order:
-                self.order = order
             self.trouble[link] = None
         except Rejected as rejected:
             self.dropped[rejected.args[0]] += 1
             if link is not None and rejected.args[0] != "overtaken":  # which harms nothing
                 self.trouble[link] = rejected.args[0]
 
-    def _check(self, payload: bytes, sent_s: float, order: int) -> None:
+    def _check(self, payload: bytes, sent_s: float) -> None:
         if len(payload) != self._row_bytes:
             raise Rejected("oversize" if len(payload) > self._row_bytes else "malformed")
-        if not 0 <= order <= wire.MAX_TICK:
-            raise Rejected("malformed")
         # Only a float whose top byte is all exponent can be NaN or infinite, and few have one.
         top = payload[7::8]
         suspect = 0x7F in top or 0xFF in top

@@ -10,7 +10,8 @@ MAX_TICK = 2**53
 SLACK_BYTES = 65_536
 
 # Between neighbours, once a tick: the fingerprint of the sender's configuration, its place in the
-# team, the tick, the time on its clock, the operator's newest order, and little-endian float64s.
+# team, the tick, the time on its clock, a 0, and little-endian float64s. Release 0.1.0 had an
+# order in place of the 0, and keeping the place lets both sides of an upgrade say what differs.
 NEIGHBOUR = (int, int, int, float, int, bytes)
 
 _PACKER = msgpack.Packer()  # `packb` would allocate a new buffer for every message

@@ -40,6 +40,7 @@ class Snapshot:
     counters: Mapping[str, Ints]  # (N,) each
     extras: Mapping[str, list[Floats]]  # one array per agent
     implausible: Ints | None = None  # (N,) readings that the screen has withheld
+    troubles: Sequence[str] = ()  # lasting faults of a real plant's zones, in words
 
     @classmethod
     def of(

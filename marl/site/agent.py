@@ -2,87 +2,100 @@
 
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from marl.core.policy import frozen
+from marl.core.policy import AgentPolicy, frozen
 from marl.core.totals import Totals, add_step
-from marl.errors import InputError
-from marl.runtime import checkpoint
 from marl.runtime.agent import Agent, Turn, spoiled
-from marl.runtime.checkpoint import Arrays
 from marl.runtime.clock import finite
 from marl.runtime.inbox import Inbox
 from marl.scenario.start import with_policy
 from marl.site.bundle import Bundle
+from marl.site.condition import ZoneCondition
 from marl.site.health import RECENT_TICKS, LinkHealth
-from marl.site.status import AgentStatus, Mode
+from marl.site.host_orders import HostOrders
+from marl.site.orders import TOPICS, Mode, Order
+from marl.site.status import AgentStatus
 from marl.site.store import AgentStore
+from marl.wiring import build_learner
 from plant_adapters.interface import Floats, Readings
 
 # A learner's ticks only rise, so one whose clock went back waits for it to catch up: this long.
 HOLD_STEPS = 100
 
+Policy = dict[str, Any]  # an agent of a result.json
+
 
 @dataclass
 class Progress:
-    """What an agent counts besides its `Totals`, and saves beside its learner."""
+    """What an agent saves beside its learner and its `Totals`."""
 
     tick: int = -1  # the latest that the learner has seen
-    steps: int = 0
+    steps: int = 0  # with and without faults
+    fault_steps: int = 0
+    outside_band_s: float = 0.0
     recent_cost: float | None = None
     clock_jumps: int = 0
+    order: int = 0  # the `Mode.number` that it follows
+    reverted: int = 0  # the serial of the last revert that it carried out
+    earlier_counters: dict[str, int] = field(default_factory=dict)  # of learners that restarted
 
 
 class SiteAgent(Agent):
     """Learns only while the operator allows it and some neighbour is heard.
 
-    Otherwise it applies its policy without probes, or, when paused, hands the zone back.
+    Otherwise it applies its policy without probes, or, when held back, hands the zone back.
     """
 
-    def __init__(self, bundle: Bundle, index: int, store: AgentStore) -> None:
-        site, scenario, learner = bundle.site, bundle.scenario, bundle.learner
+    def __init__(self, bundle: Bundle, index: int, store: AgentStore, orders: HostOrders) -> None:
+        site, learner = bundle.site, bundle.learner
         self.config = site.agent[index]
         peers = [site.agent[peer] for peer in self.config.peers]
+        self.peer_names = [peer.name for peer in peers]
         self.peer_keys = [bundle.key_of(peer, peer.name) for peer in peers]
         # Clocks further apart than this put the same tick at different times in the building.
         max_skew_s = site.dt_s / 2 if site.dt_s and not site.plant else math.inf
         keys = self.peer_keys if bundle.keys else None
         inbox = Inbox(self.config.peers, learner.width, bundle.config_id, keys, max_skew_s)
-        super().__init__(index, bundle.team, learner, scenario.run.seed, inbox)
-        self.bundle = bundle
-        self.store = store
-        self.health = LinkHealth(inbox, [peer.name for peer in peers], store)
-        self.progress = Progress()
-        self.totals = Totals.zeros(1)
+        super().__init__(index, bundle.team, learner, bundle.scenario.run.seed, inbox)
+        self.bundle, self.store, self.orders = bundle, store, orders
+        self.health = LinkHealth(inbox, self.peer_names, store)
+        self.condition = ZoneCondition(store)
+        self.progress, self.totals = Progress(), Totals.zeros(1)
         self.activity = "starting"
         self.trouble: dict[str, str] = {}  # by cause
         self.readings = spoiled(Readings.blank([self.zone]))  # the latest
         self.readings.observation[:] = np.nan
         self.ended_tick = -1
-        self._last_sound = self._plain_policy()
+        self.on_step: Callable[[], None] = lambda: None
+        self.sound_policy = self.plain_policy()  # the latest that was finite
         self._mode = Mode.LEARNING
         self._held = 0  # steps in a row for which the clock has been behind the learner
+        self._handed_back: str | None = "starting"  # why the zone gets no inputs in this step
+        self._has_had_zone = False  # for the whole of the last step
+        orders.on_news.append(self._hear_news)
 
     def begin(self, turn: Turn) -> Floats | None:
         self._follow_orders()
         if self._held >= HOLD_STEPS and 0 <= turn.tick <= self.progress.tick:
-            self.start_from(self._plain_policy())
+            self.start_from(self.plain_policy())
             self.store.event("warning", "restarted", "the clock stays behind: learning restarts")
+        self._handed_back = self._held_back()
         if turn.tick <= self.progress.tick:
             inputs: Floats | None = self._hold(turn)
         else:
             self._held = 0
             self.progress.tick = turn.tick
-            self.activity = self._activity_for(turn)
+            self.activity = self._handed_back or self._activity_for(turn)
             inputs = super().begin(turn._replace(learning=self.activity == "learning"))
-        return None if self._mode is Mode.PAUSED else inputs
+        return None if self._handed_back or self.condition.is_blind else inputs
 
     def end(self, turn: Turn, readings: Readings) -> None:
-        progress, cost, valid = self.progress, float(readings.cost[0]), bool(readings.valid[0])
         before = self.link_arrivals.copy()
         if self._held:
             self.link_arrivals += self.inbox.collect()[1]
@@ -93,138 +106,207 @@ class SiteAgent(Agent):
                 links = self.bundle.team.links(self.index)
                 turn = turn._replace(lag=faults.at(turn.tick).lag[links])
             super().end(turn._replace(learning=learning), readings)
+            readings = self.screened(readings)
         self.health.update((self.link_arrivals > before).tolist())
-        progress.steps += 1
-        add_step(self.totals, readings)
-        if valid:
-            recent, count = progress.recent_cost or 0.0, int(self.totals.valid_steps[0])
-            progress.recent_cost = recent + (cost - recent) / min(count, RECENT_TICKS)
         self.readings, self.ended_tick = readings.copy(), turn.tick
-        policy = self._sound_policy()
-        self.store.history.append(
-            {
-                "tick": turn.tick,
-                "time_s": round(turn.now_s, 3),
-                "state": self.activity,
-                "cost": cost if valid else None,
-                "observation": readings.observation[0].tolist(),
-                "applied": readings.applied[0].tolist(),
-                "gain": policy["gain"],
-                "bias": policy["bias"],
-            }
-        )
+        self.condition.update(is_implausible=bool(self.screen.doubted[0]))
+        self._has_had_zone = not self._handed_back
+        self._count(readings)
+        self._check_policy()
+        self._record(turn, readings)
+        self.on_step()
 
     def clock_jumped(self, seconds: float) -> None:
         self.progress.clock_jumps += 1
         message = f"this host's clock jumped by {seconds:+.3g} s; that step teaches nothing"
         self.store.event("warning", "clock_jump", message, seconds=seconds)
 
+    def counters(self) -> dict[str, int]:
+        counts = Counter(super().counters())
+        counts.update(self.progress.earlier_counters)
+        return dict(counts)
+
     def status(self) -> AgentStatus:
-        lost = [log.error for log in (self.store.history, self.store.events) if log.error]
+        progress, orders, name = self.progress, self.orders, self.zone.name
+        reason, detail = self.reason()
+        stored = {topic: orders.stored(topic, name) for topic in set(TOPICS.values())}
+        mode = stored.pop("mode")
+        troubles = [*self.trouble.values(), *orders.trouble(name), *self.health.trouble()]
         return AgentStatus(
-            **self._plain_policy(),
+            **self.plain_policy(),
             host=self.config.host,
             config=self.inbox.config,
-            order=self.inbox.order,
+            order=mode.number if mode and not self._is_overdue(mode) else 0,
+            confirmed={topic: order.serial for topic, order in stored.items() if order},
+            newest_order=max([progress.order // 4, *orders.book.standing]),
+            order_error=orders.error,
             state=self.activity,
+            reason=reason,
+            detail=detail,
+            **self.condition.measurements(),
+            outside_band_s=progress.outside_band_s,
             time_s=time.time(),
             dt_s=self.bundle.site.dt_s,
-            **self._counts(),
+            tick=progress.tick,
+            ticks=progress.steps,
+            steps=progress.steps - progress.fault_steps,
+            valid_steps=self.totals.valid_steps.item(),
+            cost_sum=self.totals.cost_sum.item(),
+            recent_cost=progress.recent_cost,
+            clock_jumps=progress.clock_jumps,
             counters=self.counters(),
             observation=self.readings.observation[0].tolist(),
             links=self.health.statuses(self.link_arrivals.tolist()),
             dropped=dict(self.inbox.dropped),
-            trouble=[*self.trouble.values(), *self.health.trouble(), *lost],
+            trouble=[detail] * (reason == "fault") + troubles + self.store.errors(),
         )
 
-    def checkpoint(self) -> tuple[Arrays, dict[str, Any]]:
-        """A copy of all that `resume` needs."""
-        return self.save(), {
-            "learning_id": self.bundle.learning_id,
-            "order": self.inbox.order,
-            "books": self._counts(),
-            "policy": self._plain_policy(),
-        }
+    def reason(self) -> tuple[str, str]:
+        """Why the zone is left to its own controls, as a word and in words. Empty if it is not."""
+        reason, detail = self.condition.reason()
+        if reason != "fault" and self.activity == "stopped":
+            return "stopped", "the agent has stopped"
+        if reason != "fault" and self._handed_back:
+            return _HELD_BACK[self._handed_back]
+        if not reason and not self._has_had_zone:
+            return _HELD_BACK["starting"]
+        return reason, detail
 
-    def resume(self) -> None:
-        """Go on from the checkpoint, if any. Under new settings, only its policy carries over."""
-        path = self.store.checkpoint
-        saved = checkpoint.read(path)
-        if saved is None:
-            return
-        if saved.warning:
-            self.store.event("error", "checkpoint_damaged", saved.warning)
-        if not {"learning_id", "order", "books", "policy"} <= saved.meta.keys():
-            raise InputError(f"{path}: not an agent's checkpoint; choose another --out")
-        self.inbox.order = saved.meta["order"]
-        try:
-            if saved.meta["learning_id"] != self.bundle.learning_id:
-                raise ValueError("the configuration has changed")
-            self.restore(saved.arrays)
-        except ValueError as cause:
-            try:
-                self.start_from(saved.meta["policy"])
-            except ValueError as error:
-                raise InputError(
-                    f"{path}: {error}; move its folder away to start afresh"
-                ) from error
-            message = f"{cause}: learning restarts from the saved policy"
-            self.store.event("warning", "restarted", message)
-        else:
-            counts = dict(saved.meta["books"])
-            for name, total in self.totals._asdict().items():
-                total[0] = counts.pop(name)
-            self.progress = Progress(**counts)
-            self.store.event("info", "resumed", f"resumed after {self.progress.steps} steps")
-        self._last_sound = self._plain_policy()
+    def plain_policy(self) -> Policy:
+        return _plain(self.saved_policy())
 
     def start_from(self, policy: Mapping[str, Any]) -> None:
         """A fresh learner, which begins at `policy` and accepts any tick, or `ValueError`."""
-        zones = list(self.bundle.team.zones)
+        # Only this agent's tables need loading.
+        zones = [replace(z, extras={}) if z.extras else z for z in self.bundle.team.zones]
         zones[self.index] = with_policy([self.zone], [policy])[0]
-        team = replace(self.bundle.team, zones=zones)
-        self.state = self.bundle.scenario.settings.learner(team).init(self.block)
-        self.progress.tick = -1
+        learner = build_learner(self.bundle.scenario, replace(self.bundle.team, zones=zones))
+        self.progress.earlier_counters, self.progress.tick = self.counters(), -1
+        self.state = learner.init(self.block)
+        self.sound_policy = self.plain_policy()
 
-    def _counts(self) -> dict[str, Any]:
-        totals = {name: total.item() for name, total in self.totals._asdict().items()}
-        return asdict(self.progress) | totals
-
-    def _sound_policy(self) -> dict[str, Any]:
-        """The policy. A learner that has lost it to NaN restarts before a checkpoint can see it."""
-        if finite(*self.policy()):
-            self._last_sound = self._plain_policy()
-        else:
-            self.start_from(self._last_sound)
-            self.store.event("error", "restarted", "the learner diverged: back to its last policy")
-        return self._last_sound
+    def _held_back(self) -> str | None:
+        """The key of `_HELD_BACK` that keeps the agent from its zone now, if any."""
+        if self._mode is Mode.PAUSED:
+            return "paused"
+        return "asking" if self.orders.may_have_missed(self.zone.name) else None
 
     def _activity_for(self, turn: Turn) -> str:
-        if self._mode is not Mode.LEARNING:
-            return self._mode.name.lower()
+        if self._mode is Mode.FROZEN:
+            return "frozen"
         if self.bundle.faults and self.bundle.faults.at(turn.tick).down[self.index]:
             return "down"
         if self.health.cut_off():
             return "cut off"
         return "learning" if turn.readings.valid[0] else "zone not valid"
 
-    def _follow_orders(self) -> None:
-        mode = Mode.of(self.inbox.order)
+    def _hear_news(self) -> None:
+        """A pause does not wait for the step to end."""
+        self._follow_mode()
+        if self._mode is Mode.PAUSED:
+            self.activity = self._handed_back = "paused"
+            if self.condition.driver:
+                self.condition.driver.hand_back()
+
+    def _is_overdue(self, mode: Order) -> bool:
+        """Whether a write that began before a pause may still reach the zone."""
+        driver = self.condition.driver
+        return mode.action == "pause" and driver is not None and driver.commanding
+
+    def _follow_mode(self) -> None:
+        """The checkpoint remembers the mode too, in case the zone comes to a host that does not."""
+        progress, name = self.progress, self.zone.name
+        order = self.orders.latest("mode", name)
+        number = order.number if order and order.serial >= progress.order // 4 else progress.order
+        if not self.orders.is_guessing(name):
+            progress.order = number
+        mode = Mode.of(number)
         if mode is not self._mode:
             self._mode = mode
             self.store.event("info", "order", f"now {mode.name.lower()}", mode=mode.name.lower())
 
+    def _follow_orders(self) -> None:
+        self._follow_mode()
+        order = self.orders.latest("policy", self.zone.name)
+        if order and order.serial > self.progress.reverted:
+            self.progress.reverted = order.serial
+            self._revert(order)
+
+    def _revert(self, order: Order) -> None:
+        """Where the policy that was asked for cannot be had, none is safer than the present one."""
+        policy, which = order.policies.get(self.zone.name), "the operator's policy"
+        self.trouble.pop("revert", None)
+        self.store.keep_policy(self.sound_policy)
+        try:
+            if order.policies_of_s is not None:
+                policy, which = self.store.policy_at(order.policies_of_s)
+            if policy:
+                self.start_from(policy)
+        except ValueError as error:
+            policy, self.trouble["revert"] = None, f"was put back on no policy, because {error}"
+        if not policy:
+            self.start_from(self.config.as_found())
+            which = "the plant as found"
+        self.store.keep_policy(self.sound_policy)
+        self.store.event("warning", "reverted", f"learning restarts from {which}")
+
     def _hold(self, turn: Turn) -> Floats:
         """The policy's inputs, without the learner."""
         self._held += 1
-        self.activity = "clock behind"
+        self.activity = self._handed_back or "clock behind"
         if self._held == 2:  # one step is usual after a quick restart
             message = f"the clock is {self.progress.tick + 1 - turn.tick} steps behind; holding"
             self.store.event("warning", "clock_behind", message)
         self.inbox.open(turn.tick)
         return frozen(self.learner, self.block, self.state)(turn.tick, turn.readings)[0, :]
 
-    def _plain_policy(self) -> dict[str, Any]:
-        """The current policy, as an agent of a `result.json`."""
+    def _count(self, readings: Readings) -> None:
+        progress = self.progress
+        progress.steps += 1
+        progress.fault_steps += self.condition.fault_steps > 0
+        if self.condition.measurements()["outside_band_k"]:
+            progress.outside_band_s += self.bundle.site.dt_s or 0.0
+        add_step(self.totals, readings)
+        if readings.valid[0]:
+            recent, count = progress.recent_cost or 0.0, self.totals.valid_steps.item()
+            progress.recent_cost = recent + (readings.cost.item() - recent) / min(
+                count, RECENT_TICKS
+            )
+
+    def _check_policy(self) -> None:
+        """A learner that has lost its policy to NaN restarts before a checkpoint can see it."""
         policy = self.saved_policy()
-        return policy.plain() | {"gain": policy.gain.tolist()}
+        if finite(policy.gain, policy.bias, *policy.extras.values()):
+            self.sound_policy = _plain(policy)
+        else:
+            self.start_from(self.sound_policy)
+            self.store.event("error", "restarted", "the learner diverged: back to its last policy")
+
+    def _record(self, turn: Turn, readings: Readings) -> None:
+        self.store.keep_policy_daily(self.sound_policy)
+        self.store.history.append(
+            {
+                "tick": turn.tick,
+                "time_s": round(turn.now_s, 3),
+                "state": self.activity,
+                "reason": self.reason()[0],
+                "cost": readings.cost.item() if readings.valid[0] else None,
+                "observation": readings.observation[0].tolist(),
+                "applied": readings.applied[0].tolist(),
+                "gain": self.sound_policy["gain"],
+                "bias": self.sound_policy["bias"],
+            }
+        )
+
+
+def _plain(policy: AgentPolicy) -> Policy:
+    """With a row of the gain for each input, even where nothing is observed."""
+    return policy.plain() | {"gain": policy.gain.tolist()}
+
+
+# The activities in which an agent hands its zone back, with the reason that each gives.
+_HELD_BACK = {
+    "starting": ("starting", "the agent has not had the zone for a whole step yet"),
+    "asking": ("starting", "the host is asking for any order that it has missed"),
+    "paused": ("paused", "paused by the operator"),
+}

@@ -5,7 +5,6 @@ the operator's, `scenario.toml` with the files that it names.
 """
 
 import hashlib
-import ipaddress
 import json
 import os
 from collections.abc import Sequence
@@ -23,7 +22,8 @@ from marl.core.learner import Learner
 from marl.core.team import Team
 from marl.errors import InputError
 from marl.files import check_version, parse_toml
-from marl.runtime.transport import Keys, Peer
+from marl.runtime.dialling import Peer, is_ip
+from marl.runtime.transport import Keys
 from marl.scenario import Scenario, load
 from marl.scenario.validation import spelled, suggestion, validated
 from marl.sim.faults import Faults
@@ -31,12 +31,14 @@ from marl.sim.schedule import FaultSchedule
 from marl.wiring import build_learner
 from plant_adapters.interface import ZoneSpec
 
-VERSION = 1
+VERSION = 2
 SITE_FILE, SECRET_FILE, SCENARIO_FILE = "site.toml", "secret.key", "scenario.toml"
 OPERATOR, PLANT, LOCAL = "operator", "plant", "local"
 # An agent has three ports in a row. A process serves metrics on that of its first agent.
 LINKS_PORT, STATUS_PORT, METRICS_PORT = range(3)
 PORTS_PER_AGENT = 3
+# The keys of an agent that say what its samples mean.
+_SIGNALS = {"name", "observations", "inputs", "target", "exogenous", "low", "high", "learns_bias"}
 _MAX_BYTES = 64 * 2**20
 
 Key = Annotated[str, Field(pattern=r"^[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}$")]
@@ -54,7 +56,7 @@ class Listener(_Table):
     address: Address  # empty in a local bundle, whose sockets stay within the process
     port: Port
     listen: Address | None = None  # the address to bind, if not `address`
-    key: Key | None = None  # its host's public key, in the bundles of those who talk to it
+    key: Key | None = None  # its host's public key; format 1 had only the neighbours'
 
     def peer(self, offset: int = 0) -> Peer:
         return Peer(_endpoint(self.address, self.port + offset), self.key)
@@ -62,7 +64,7 @@ class Listener(_Table):
     def own_endpoint(self, offset: int = 0) -> str:
         """What to bind. A name may resolve to loopback on its own host, so it binds everywhere."""
         address = self.listen or self.address
-        if address and not _is_ip(address):
+        if address and not is_ip(address):
             address = "127.0.0.1" if address == "localhost" else "0.0.0.0"
         return _endpoint(address, self.port + offset)
 
@@ -87,7 +89,8 @@ class AgentConfig(Listener):
     stationary: bool
     input_scale: float
     settle_steps: int
-    extras: dict[str, Any] = Field({}, exclude=True)
+    extras: dict[str, Any] = {}
+    found: dict[str, Any] | None = None  # the plant's own gain and bias, if it starts from others
 
     @staticmethod
     def keys_of(team: Team, index: int) -> dict[str, Any]:
@@ -101,8 +104,22 @@ class AgentConfig(Listener):
             "weights": team.link_weight[links].tolist(),
         }
 
+    def as_found(self) -> dict[str, Any]:
+        """The plant's own policy, as an agent of a result.json."""
+        return {"name": self.name, **(self.found or {"gain": self.gain, "bias": self.bias})}
+
+    def start_id(self) -> int | None:
+        """Tells one `[policy] start` from another. None if there is none."""
+        if self.found is None:
+            return None
+        # An observation with no gain may come and go.
+        columns = zip(self.observations, zip(*self.gain, strict=True), strict=False)
+        gains = {name: column for name, column in columns if any(column)}
+        return _digest(gains, self.bias, self.extras)
+
     def zone(self) -> ZoneSpec:
         keys = {field.name: getattr(self, field.name) for field in fields(ZoneSpec)}
+        keys["gain"] = np.reshape(self.gain, (len(self.inputs), len(self.observations)))
         extras = {name: np.array(x, np.float64) for name, x in keys.pop("extras").items()}
         return replace(ZoneSpec.of(**keys), extras=extras)
 
@@ -115,6 +132,7 @@ class SiteConfig(_Table):
     epoch_s: float = Field(allow_inf_nan=False)  # Unix time of tick 0
     dt_s: float | None = Field(None, gt=0, allow_inf_nan=False)
     operator_key: Key
+    order_key: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # checks orders; not in format 1
     local_keys: list[str] = []  # keys of [plant] that differ from host to host
     plant: Listener | None = None  # where a simulated plant is served; None for a real one
     agent: list[AgentConfig] = Field(min_length=1)
@@ -209,12 +227,25 @@ class Bundle:
             raise InputError(f"{self.folder / SITE_FILE}: the key of {who} is missing")
         return listener.key or ""
 
+    def learning_id(self, index: int) -> int:
+        """Changes whenever one agent's saved state would no longer mean the same."""
+        others = (
+            self.learner.members(index) if self.learner.members else self.site.agent[index].peers
+        )
+        zones = [self.site.agent[i].model_dump(include=_SIGNALS) for i in (index, *others)]
+        return _digest(zones, self._method, self.site.epoch_s, self.site.dt_s)
+
     @cached_property
-    def learning_id(self) -> int:
-        """Changes whenever a learner's saved state would no longer mean the same."""
-        configs = [p.model_dump(exclude={"host", *Listener.model_fields}) for p in self.site.agent]
-        learner = [self.scenario.method, self.scenario.settings.model_dump()]
-        return _digest(configs, learner, self.scenario.run.seed, self.site.epoch_s, self.site.dt_s)
+    def site_id(self) -> int:
+        """The whole team and its method. Checkpoints of format 1 have it for a `learning_id`."""
+        left_out = {"host", "extras", "found", *Listener.model_fields}
+        configs = [config.model_dump(exclude=left_out) for config in self.site.agent]
+        seed, site = self.scenario.run.seed, self.site
+        return _digest(configs, self._method, seed, site.epoch_s, site.dt_s)
+
+    @cached_property
+    def _method(self) -> list[Any]:
+        return [self.scenario.method, self.scenario.settings.model_dump()]
 
     @cached_property
     def config_id(self) -> int:
@@ -223,7 +254,7 @@ class Bundle:
         plant = {k: v for k, v in tables["plant"].items() if k not in self.site.local_keys}
         return _digest(
             version("marl-lqr"),
-            self.learning_id,
+            self.site_id,
             plant,
             [tables.get(k) for k in ("agent", "zone", "policy")],
         )
@@ -263,14 +294,6 @@ def read_keys(path: Path) -> Keys:
 def _digest(*parts: object) -> int:
     text = json.dumps(parts, sort_keys=True, default=lambda value: type(value).__name__)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
-
-
-def _is_ip(address: str) -> bool:
-    try:
-        ipaddress.ip_address(address)
-    except ValueError:
-        return False
-    return True
 
 
 def _endpoint(address: str, port: int) -> str:

@@ -11,8 +11,11 @@ import tomli_w
 
 from marl.errors import InputError
 from marl.files import write_atomic
+from marl.learners import DEFAULT_METHOD
 from marl.runtime.transport import Keys
 from marl.scenario import Scenario, load
+from marl.scenario.loader import VERSION as SCENARIO_VERSION
+from marl.sim.job import Job
 from marl.site.bundle import (
     OPERATOR,
     PLANT,
@@ -21,14 +24,18 @@ from marl.site.bundle import (
     SITE_FILE,
     VERSION,
     AgentConfig,
+    SiteConfig,
     read_keys,
     read_site,
+    read_toml,
 )
 from marl.site.hosts import Layout, lay_out
+from marl.site.orders import order_key_of
 from marl.wiring import build_job
 from plant_adapters.interface import Simulator
 
 MAX_HOSTS = 1024  # every bundle lists the whole team, so their total size grows as the square
+FORMER_DEFAULT = "local-q"  # the method of a scenario that named none, in release 0.1.0
 _NOTICE = "# Written by `marl bundle`. Change the scenario or the hosts file, and bundle again.\n"
 
 
@@ -38,10 +45,15 @@ class Written:
 
     layout: Layout
     kept_keys: int  # from bundles that were already there
+    former_hosts: list[str]  # that those had, and that the site no longer has
+    kept_method: bool  # `FORMER_DEFAULT`, which those had
 
 
 def write_bundles(scenario: Scenario, hosts: Path | None, out: Path) -> Written:
     """Write a folder for each holder under `out`. Earlier bundles keep their keys and epoch."""
+    keeps_method = _takes_former_default(scenario, out)
+    if keeps_method:
+        scenario = load(scenario, {"learner.method": FORMER_DEFAULT})
     job = build_job(scenario, scenario.run.seed)
     names = [zone.name for zone in job.team.zones]
     layout = lay_out(hosts, names, simulated=isinstance(job.plant, Simulator))
@@ -53,30 +65,45 @@ def write_bundles(scenario: Scenario, hosts: Path | None, out: Path) -> Written:
     holders = [OPERATOR, *own_keys, *([PLANT] if layout.plant else [])]
     tables = _scenario_tables(scenario, simulated=layout.plant is not None)
     try:
-        common = {
-            "epoch_s": _epoch_s(out),
-            "dt_s": job.plant.dt_s,
-            "local_keys": sorted({key for keys in own_keys.values() for key in keys}),
-        }
+        earlier = _earlier_site(out)
         kept = {h: read_keys(p) for h in holders if (p := out / h / SECRET_FILE).exists()}
         keys = {holder: kept.get(holder) or Keys.generate() for holder in holders}
-        configs = [
-            AgentConfig.keys_of(job.team, index) | {"host": host} | at.model_dump(exclude_none=True)
-            for index, (host, at) in enumerate(zip(layout.host_of, layout.listeners, strict=True))
-        ]
+        site: dict[str, Any] = {
+            "epoch_s": earlier.epoch_s if earlier else float(int(time.time())),
+            "dt_s": job.plant.dt_s,
+            "local_keys": sorted({key for keys in own_keys.values() for key in keys}),
+            "operator_key": keys[OPERATOR].public,
+            "order_key": order_key_of(keys[OPERATOR].secret),
+            "agent": _agents(job, layout, keys, started=scenario.policy.start is not None),
+        }
+        if layout.plant:
+            site["plant"] = layout.plant.model_dump(exclude_none=True) | {"key": keys[PLANT].public}
+        site_text = _as_toml(site)
         for holder in holders:
             folder = out / holder
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            site = {"version": VERSION, "holder": holder, **common}
-            _write_toml(folder / SITE_FILE, site | _known_to(holder, configs, layout, keys))
+            head = _NOTICE + _as_toml({"version": VERSION, "holder": holder})
+            write_atomic(folder / SITE_FILE, head + site_text)
             write_atomic(folder / SECRET_FILE, keys[holder].secret + "\n", private=True)
             if holder != OPERATOR:
                 own = tables | {"plant": tables["plant"] | own_keys.get(holder, {})}
-                _write_toml(folder / SCENARIO_FILE, _with_files(own, scenario.folder, folder, {}))
+                text = _as_toml(_with_files(own, scenario.folder, folder, {}))
+                write_atomic(folder / SCENARIO_FILE, _NOTICE + text)
         write_atomic(out / ".gitignore", f"{SECRET_FILE}\nstate/\n")
     except OSError as error:
         raise InputError(f"{error.filename or out}: {error.strerror}") from error
-    return Written(layout, len(kept))
+    former = {config.host for config in earlier.agent} if earlier else set()
+    return Written(layout, len(kept), sorted(former - set(holders)), keeps_method)
+
+
+def _takes_former_default(scenario: Scenario, out: Path) -> bool:
+    """Whether only a change of the default method would cost the site what it has learned."""
+    named = any(key.lower() == "method" for key in scenario.tables.get("learner", {}))
+    earlier = next(out.glob(f"*/{SCENARIO_FILE}"), None)
+    if named or earlier is None or scenario.method != DEFAULT_METHOD:
+        return False
+    method = read_toml(earlier, SCENARIO_VERSION).get("learner", {}).get("method")
+    return bool(method == FORMER_DEFAULT != DEFAULT_METHOD)
 
 
 def _check_own_keys(scenario: Scenario, keys: dict[str, Any], who: str) -> None:
@@ -87,33 +114,26 @@ def _check_own_keys(scenario: Scenario, keys: dict[str, Any], who: str) -> None:
         raise InputError(f"{who}: {error}") from error
 
 
-def _epoch_s(out: Path) -> float:
+def _earlier_site(out: Path) -> SiteConfig | None:
     earlier = out / OPERATOR / SITE_FILE
     if earlier.exists():
-        return read_site(earlier).epoch_s
+        return read_site(earlier)
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out}: holds other files and no {OPERATOR} bundle; choose a new folder")
-    return float(int(time.time()))
+    return None
 
 
-def _known_to(
-    holder: str, configs: list[dict[str, Any]], layout: Layout, keys: dict[str, Keys]
-) -> dict[str, Any]:
-    """The listeners of the site, with the public keys of those that `holder` talks to."""
-    own = {index for index, config in enumerate(configs) if config["host"] == holder}
-    heard = {peer for index in own for peer in configs[index]["peers"]}
-
-    def talks_to(index: int) -> bool:
-        return not own or index in own or index in heard or bool(own & set(configs[index]["peers"]))
-
-    known: dict[str, Any] = {"operator_key": keys[OPERATOR].public}
-    if layout.plant:
-        known["plant"] = layout.plant.model_dump(exclude_none=True) | {"key": keys[PLANT].public}
-    known["agent"] = [
-        config | {"key": keys[config["host"]].public} if talks_to(index) else config
-        for index, config in enumerate(configs)
+def _agents(job: Job, layout: Layout, keys: dict[str, Keys], *, started: bool) -> list[Any]:
+    """The `[[agent]]` tables. `started` says that the team has a `[policy] start`."""
+    return [
+        AgentConfig.keys_of(job.team, index)
+        | listener.model_dump(exclude_none=True)
+        | {"host": host, "key": keys[host].public}
+        | ({"found": {"gain": zone.gain.tolist(), "bias": zone.bias.tolist()}} if started else {})
+        for index, (zone, host, listener) in enumerate(
+            zip(job.plant.zones, layout.host_of, layout.listeners, strict=True)
+        )
     ]
-    return known
 
 
 def _scenario_tables(scenario: Scenario, *, simulated: bool) -> dict[str, Any]:
@@ -148,6 +168,5 @@ def _with_files(value: Any, source: Path, folder: Path, copied: dict[Path, str])
     return value
 
 
-def _write_toml(path: Path, tables: dict[str, Any]) -> None:
-    given = {key: value for key, value in tables.items() if value is not None}
-    write_atomic(path, _NOTICE + tomli_w.dumps(given))
+def _as_toml(tables: dict[str, Any]) -> str:
+    return tomli_w.dumps({key: value for key, value in tables.items() if value is not None})

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ from marl.runtime.clock import LATE_TICKS
 from marl.runtime.loop_thread import LoopThread
 from marl.scenario import Scenario
 from marl.sim.job import Job, Snapshot
+from marl.site.agent import SiteAgent
 from marl.site.bundle import Bundle
+from marl.site.condition import STALLED_STEPS
 from marl.site.host import Host
 from marl.site.store import remove_agents
 from marl.wiring import run_length
@@ -68,7 +71,7 @@ class HostEngine:
 
     def restore(self, saved: Mapping[str, NDArray[np.generic]]) -> None:
         self._steps = int(saved["steps"].item())
-        for agent in self._agents:
+        for agent, recovery in zip(self._agents, self._host.recoveries, strict=True):
             if released := checkpoint.section(
                 f"agent{agent.index}", saved
             ):  # 0.1.0 kept the agents here
@@ -76,9 +79,10 @@ class HostEngine:
                 for name, total in agent.totals._asdict().items():
                     total[0] = saved[name][agent.index]
                 agent.progress.steps, agent.progress.tick = self._steps, self._steps - 1
+                agent.sound_policy = agent.plain_policy()
                 agent.store.make()
-                checkpoint.write(agent.store.checkpoint, *agent.checkpoint())
-            agent.resume()
+                checkpoint.write(agent.store.checkpoint, *recovery.content())
+            recovery.resume()
             # After a kill, an agent's checkpoint may be later than the run's.
             self._steps = max(self._steps, agent.progress.tick)
 
@@ -88,11 +92,11 @@ class HostEngine:
     async def _wait_until(self, steps: int) -> None:
         clock = self._clock
         if self._task is None:
-            await self._host.open_zone(0)
+            await self._host.open_zone(self._agents[0])
             if not self._resume:  # an earlier run gives way only once the plant has opened
                 remove_agents(self._out)
             clock.epoch_s = clock.now_s() - self._steps * clock.dt_s
-            self._task = asyncio.create_task(self._host.run(resume=False))
+            self._task = asyncio.create_task(self._host.run())
             await asyncio.sleep(0)
         while not (self._task.done() or self._stopping or self._has_done(steps)):
             await asyncio.wait([self._task], timeout=min(_POLL_S, clock.dt_s / 10))
@@ -117,11 +121,32 @@ class HostEngine:
         agents = self._agents
         latest = zip(*(agent.readings for agent in agents), strict=True)
         observation, cost, applied, valid, time_s = (padded(part)[:, 0] for part in latest)
-        return Snapshot.of(
+        snapshot = Snapshot.of(
             self._steps,
             self._job.learner,
             [agent.state for agent in agents],
             Readings(observation, cost, applied, valid > 0, time_s[:1]),
             Totals(*map(np.concatenate, zip(*(agent.totals for agent in agents), strict=True))),
             np.concatenate([agent.link_arrivals for agent in agents]),
+            np.concatenate([agent.screen.rejected for agent in agents]),
         )
+        return replace(snapshot, troubles=list(filter(None, map(_lasting_fault, agents))))
+
+
+def _lasting_fault(agent: SiteAgent) -> str | None:
+    """One lost reading does not fail a run, even if it is the last."""
+    condition, progress, (reason, detail) = agent.condition, agent.progress, agent.reason()
+    lasts = condition.is_stalled() or condition.fault_steps >= min(STALLED_STEPS, progress.steps)
+    if reason == "fault" and lasts:
+        return f"{agent.zone.name} has a fault: {detail}"
+    if (
+        condition.driver
+        and condition.idle_s() > STALLED_STEPS * condition.driver.clock.dt_s
+        and agent.ended_tick < 0
+    ):
+        return f"{agent.zone.name} has a fault: it has not finished a step"
+    if 2 * progress.fault_steps > progress.steps:
+        return (
+            f"{agent.zone.name} had a fault in {progress.fault_steps:,} of {progress.steps:,} steps"
+        )
+    return None

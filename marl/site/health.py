@@ -15,7 +15,7 @@ _COMPLAINTS = {
     "version": "speaks another version of the protocol; install the same marl-lqr on both hosts",
     "skewed": "has a clock {skew_s:+.3g} s from ours, or a link as slow; check NTP on both hosts",
 }
-_SUSPECT = ("impostor", "malformed", "nonfinite", "oversize", "unlisted_key")
+_SUSPECT = ("impostor", "malformed", "nonfinite", "oversize", "unlisted_key", "forged")
 
 
 class LinkHealth:

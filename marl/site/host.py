@@ -1,7 +1,6 @@
 """The processes of a site: one that runs a host's agents, and one that serves a simulated plant."""
 
 import asyncio
-import time
 from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from pathlib import Path
@@ -11,8 +10,6 @@ import numpy as np
 
 from marl import wiring
 from marl.errors import InputError, RunError
-from marl.files import write_atomic
-from marl.runtime import checkpoint
 from marl.runtime.actor import act
 from marl.runtime.clock import Clock, WallClockDriver
 from marl.runtime.interrupts import Interrupts
@@ -20,15 +17,23 @@ from marl.runtime.transport import Hub, NeighbourSockets, reserve_descriptors
 from marl.site import metrics, systemd
 from marl.site.agent import SiteAgent
 from marl.site.bundle import METRICS_PORT, PLANT, Bundle
-from marl.site.control import serve_status
+from marl.site.condition import STALLED_STEPS
+from marl.site.control import ControlPorts
+from marl.site.host_orders import HostOrders
+from marl.site.recovery import Recovery
 from marl.site.rehearsal import PlantServer, RehearsalDriver
 from marl.site.status import AgentStatus
 from marl.site.store import AgentStore, log, log_as_json
-from plant_adapters.interface import LivePlant, PlantError, Resettable, Simulator, Zone
+from plant_adapters.interface import (
+    LivePlant,
+    PlantError,
+    Resettable,
+    Simulator,
+    UnavailableError,
+    Zone,
+)
 
-# A checkpoint follows new steps after this long or this many, and a new order at once.
-_SAVE_AFTER_S, _SAVE_AFTER_STEPS = 60.0, 50
-_SAVE_POLL_S = 0.5
+_REOPEN_S = 2.0  # between tries to open a zone
 _STUCK_S = 120.0  # beyond three steps, after which the watchdog is left to restart the process
 _FLUSH_S = 0.1  # for last messages to leave, since sockets close without lingering
 
@@ -55,53 +60,68 @@ class Host:
         self, bundle: Bundle, names: Sequence[str], out: Path, plant: LivePlant | None = None
     ) -> None:
         site = bundle.site
+        self.orders = HostOrders(out)
         self.agents = [
-            SiteAgent(bundle, index, AgentStore(out, site.agent[index].name))
+            SiteAgent(bundle, index, AgentStore(out, site.agent[index].name), self.orders)
             for index in bundle.own_agents(names)
         ]
+        self.recoveries = [Recovery(agent) for agent in self.agents]
         self.clock = Clock(site.dt_s or 1.0, site.epoch_s)  # a simulated plant is its own
         self._bundle = bundle
         self._plant = None if site.plant else plant or _live_plant(bundle, out)
         self._zones: dict[int, Zone] = {}
-        self._savers = [_Saver(agent) for agent in self.agents]
 
-    async def run(self, metrics_at: str | None = None, *, resume: bool = True) -> None:
-        agents = self.agents
-        reserve_descriptors(sum(16 + 2 * len(agent.config.peers) for agent in agents))
+    async def run(self, metrics_at: str | None = None) -> None:
+        """A host with keys resumes its agents and takes orders. Without, that is its caller's."""
+        agents, work = self.agents, [systemd.feed_watchdog(self._stepping)]
+        reserve_descriptors(sum(18 + 7 * len(agent.config.peers) for agent in agents))
         async with AsyncExitStack() as stack:
-            hub = Hub(self._bundle.keys, sockets=4 * len(agents))
+            stack.callback(lambda: [item.close() for item in work])  # if they never began
+            hub = Hub(self._bundle.keys, sum(4 + len(agent.config.peers) for agent in agents))
             stack.callback(hub.close)
             # Listening comes first: a second process for the same agent stops here, harmlessly.
             links = [self._connect(hub, agent) for agent in agents]
-            for agent, saver in zip(agents, self._savers, strict=True):
-                if hub.keys:
-                    serve_status(hub, agent, saver.soon.set)
+            if hub.keys:
+                work += [
+                    ControlPorts(hub, self._bundle, agents, self.orders).run(),
+                    self.orders.keep(),
+                ]
+                self.orders.load()
             if metrics_at:
                 stack.enter_context(self._serving_metrics(metrics_at))
-            for agent, saver in zip(agents, self._savers, strict=True):
+            for agent, recovery in zip(agents, self.recoveries, strict=True):
                 agent.store.make()
                 stack.callback(agent.store.close)
-                if resume:
-                    agent.resume()
-                stack.push_async_callback(saver.finish)
+                if hub.keys:
+                    recovery.resume()
+                stack.push_async_callback(recovery.finish)
+                work.append(recovery.run())
                 agent.store.event("info", "ready", f"listening on {agent.config.own_endpoint()}")
             if self._plant:
                 stack.push_async_callback(self._plant.aclose)
-                actors = list(map(self._control, agents))
+                work += map(self._control, agents)
             else:
                 stack.push_async_callback(asyncio.sleep, _FLUSH_S)
-                actors = [_rehearse(hub, *own) for own in zip(agents, links, strict=True)]
+                work += [_rehearse(hub, *own) for own in zip(agents, links, strict=True)]
             systemd.notify("READY=1")
-            savers = [saver.run() for saver in self._savers]
-            await _together([*actors, *savers, systemd.feed_watchdog(self._stepping)])
+            await _together(work)
 
-    async def open_zone(self, index: int) -> Zone:
-        """Connect to a zone of the real plant, unless that has been done."""
+    async def open_zone(self, agent: SiteAgent) -> Zone:
+        """Connect to the real zone, unless that has been done.
+
+        A service keeps trying while the cause can pass. A run has someone there to tell instead.
+        """
         assert self._plant
-        if index not in self._zones:
+        while agent.index not in self._zones:
             with self._bundle.scenario.blaming("plant"):
-                self._zones[index] = await self._plant.open(index)
-        return self._zones[index]
+                try:
+                    self._zones[agent.index] = await self._plant.open(agent.index)
+                except (UnavailableError, PlantError, OSError) as error:
+                    if not self._bundle.keys:
+                        raise
+                    agent.condition.unavailable(f"cannot be opened yet: {error}")
+                    await asyncio.sleep(_REOPEN_S)
+        return self._zones[agent.index]
 
     def _connect(self, hub: Hub, agent: SiteAgent) -> NeighbourSockets:
         inbox, configs = agent.inbox, self._bundle.site.agent
@@ -120,15 +140,17 @@ class Host:
         return links
 
     async def _control(self, agent: SiteAgent) -> None:
-        driver = WallClockDriver(await self.open_zone(agent.index), self.clock, agent.clock_jumped)
+        driver = WallClockDriver(await self.open_zone(agent), self.clock, agent.clock_jumped)
+        agent.condition.attach(driver)
         await driver.look()
+        agent.condition.update()
         await act(agent, driver)
 
     def _stepping(self) -> bool:
         """An agent may wait for a simulated plant for good, but never for a real one."""
         site = self._bundle.site
-        limit_s = 3 * (site.dt_s or 0) + _STUCK_S
-        return bool(site.plant) or all(saver.idle_s() < limit_s for saver in self._savers)
+        limit_s = STALLED_STEPS * (site.dt_s or 0) + _STUCK_S
+        return bool(site.plant) or all(a.condition.idle_s() < limit_s for a in self.agents)
 
     def _serving_metrics(self, address: str) -> AbstractContextManager[None]:
         loop = asyncio.get_running_loop()
@@ -141,62 +163,6 @@ class Host:
             self.agents[0].config.port + METRICS_PORT,
             lambda: asyncio.run_coroutine_threadsafe(statuses(), loop).result(10),
         )
-
-
-class _Saver:
-    """Writes one agent's checkpoints on a thread, so that no disk can hold up control."""
-
-    def __init__(self, agent: SiteAgent) -> None:
-        self.soon = asyncio.Event()
-        self._agent = agent
-        self._writing: asyncio.Future[None] | None = None
-        self._stepped = (0, time.monotonic())  # a count of steps, and when it was first seen
-
-    def idle_s(self) -> float:
-        if self._agent.progress.steps != self._stepped[0]:
-            self._stepped = (self._agent.progress.steps, time.monotonic())
-        return time.monotonic() - self._stepped[1]
-
-    async def run(self) -> None:
-        agent = self._agent
-        steps, order, saved_s = agent.progress.steps, agent.inbox.order, time.monotonic()
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SAVE_POLL_S):
-                    await self.soon.wait()
-            self.soon.clear()
-            enough = 1 if time.monotonic() - saved_s >= _SAVE_AFTER_S else _SAVE_AFTER_STEPS
-            if agent.progress.steps - steps >= enough or agent.inbox.order != order:
-                steps, order, saved_s = agent.progress.steps, agent.inbox.order, time.monotonic()
-                await self._save()
-
-    async def finish(self) -> None:
-        if self._writing:
-            await asyncio.wait([self._writing])
-        self._agent.activity = "stopped"
-        await self._save()
-        self._agent.store.event("info", "stopped", f"stopped at tick {self._agent.progress.tick}")
-
-    async def _save(self) -> None:
-        agent, store = self._agent, self._agent.store
-        arrays, meta = agent.checkpoint()
-        status = agent.status().model_dump_json()
-
-        def write() -> None:
-            checkpoint.write(store.checkpoint, arrays, meta)
-            with suppress(OSError):  # only a copy, for people and statuses
-                write_atomic(store.status, status)
-
-        self._writing = asyncio.get_running_loop().run_in_executor(None, write)
-        try:
-            await asyncio.shield(self._writing)
-        except RunError as error:
-            if "checkpoint" not in agent.trouble:
-                store.event("error", "checkpoint_failed", f"{error}; control goes on")
-            agent.trouble["checkpoint"] = str(error)
-        else:
-            if agent.trouble.pop("checkpoint", None):
-                store.event("info", "checkpoint_saved", "checkpoints are being saved again")
 
 
 def _live_plant(bundle: Bundle, out: Path) -> LivePlant:
@@ -214,6 +180,8 @@ def _live_plant(bundle: Bundle, out: Path) -> LivePlant:
 async def _rehearse(hub: Hub, agent: SiteAgent, links: NeighbourSockets) -> None:
     driver = RehearsalDriver(hub, agent, links)
     try:
+        while agent.orders.asking:  # a simulated plant would run on without it meanwhile
+            await asyncio.sleep(_FLUSH_S)
         await driver.look()
         await act(agent, driver)
     finally:

@@ -1,10 +1,14 @@
 """An agent's state folder, and the structured log. Neither can stop control, or fill a disk."""
 
+import errno
+import hashlib
+import json
 import logging
+import math
 import shutil
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -13,10 +17,13 @@ from urllib.parse import quote
 from pydantic_core import to_json
 
 from marl.errors import InputError
+from plant_adapters.units import DAY_S
 
 # Each log is its file and a few older ones. At five minutes a step, history holds over a year.
 HISTORY_BYTES, HISTORY_FILES = 8 * 2**20, 5
 EVENT_BYTES, EVENT_FILES = 2**20, 2
+POLICY_BYTES, POLICY_FILES = 2 * 2**20, 2
+_NAME_BYTES = 255  # of a file, on the usual file systems
 AGENT_EVENTS = "agent-*/events.jsonl"  # every agent that has started has one
 
 
@@ -78,12 +85,21 @@ class BoundedLog:
             self.error = f"{self._paths[0]}: {error.strerror}"
             self.close()
 
+    def read(self) -> Iterator[Any]:
+        """Every line that is whole, from the oldest."""
+        for path in reversed(self._paths):
+            with suppress(OSError), path.open("rb") as file:
+                for line in file:
+                    with suppress(ValueError):
+                        yield json.loads(line)
+
     def close(self) -> None:
         if self._file:
             self._file.close()
         self._file = None
 
     def _open(self) -> IO[bytes]:
+        self._paths[0].parent.mkdir(exist_ok=True)
         file = self._paths[0].open("a+b", buffering=0)
         if file.tell():
             file.seek(-1, 2)
@@ -102,22 +118,58 @@ class AgentStore:
     """The folder of one agent, named so that no zone's name can lead out of `root`."""
 
     def __init__(self, root: Path, name: str) -> None:
-        self.name = name
-        self.folder = root / f"agent-{quote(name, safe='')}"
+        self.name, self.root = name, root
+        self.folder = root / _folder_name(name)
         self.checkpoint = self.folder / "checkpoint"
         self.status = self.folder / "status.json"
         self.history = BoundedLog(self.folder / "history.jsonl", HISTORY_BYTES, HISTORY_FILES)
         self.events = BoundedLog(self.folder / "events.jsonl", EVENT_BYTES, EVENT_FILES)
+        self.policies = BoundedLog(self.folder / "policies.jsonl", POLICY_BYTES, POLICY_FILES)
+        self._logs = [self.history, self.events, self.policies]
+        self._policy_kept_s = -math.inf
 
     def make(self) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"{self.folder}: cannot be made: {error.strerror}") from error
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # which pass, and show as trouble
+                raise InputError(f"{self.folder}: cannot be made: {error.strerror}") from error
 
     def event(self, level: str, event: str, message: str, **fields: Any) -> None:
         self.events.append(log(level, event, message, agent=self.name, **fields))
 
+    def keep_policy(self, policy: Mapping[str, Any]) -> None:
+        """Note the agent's policy of now, for `policy_at`."""
+        self.policies.append({"time_s": time.time(), "policy": policy})
+        self._policy_kept_s = time.monotonic()
+
+    def keep_policy_daily(self, policy: Mapping[str, Any]) -> None:
+        if self.policies.error or time.monotonic() - self._policy_kept_s >= DAY_S:
+            self.keep_policy(policy)
+
+    def policy_at(self, time_s: float) -> tuple[dict[str, Any], str]:
+        """The last policy noted by then, and which that is in words, or `ValueError`."""
+        earlier = [line for line in self.policies.read() if line["time_s"] <= time_s]
+        if not earlier:
+            raise ValueError(f"it has kept none from before {when(time_s)}")
+        return earlier[-1]["policy"], f"the policy of {when(earlier[-1]['time_s'])}"
+
+    def errors(self) -> list[str]:
+        """Why lines are being lost, if they are."""
+        return [log.error for log in self._logs if log.error][:1]
+
     def close(self) -> None:
-        self.history.close()
-        self.events.close()
+        for bounded in self._logs:
+            bounded.close()
+
+
+def when(time_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(time_s))
+
+
+def _folder_name(name: str) -> str:
+    """A name that would be too long is cut, and ends in its hash, behind a sign that none has."""
+    whole = f"agent-{quote(name, safe='')}"
+    if len(whole) <= _NAME_BYTES:
+        return whole
+    return f"{whole[:100]}+{hashlib.sha256(name.encode()).hexdigest()[:16]}"

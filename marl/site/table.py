@@ -7,7 +7,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from marl.site.status import VERSION, AgentStatus, LinkStatus
+from marl.scenario.start import RESULT_VERSION
+from marl.site.status import AgentStatus, LinkStatus
 from plant_adapters.files.text import printable
 
 Statuses = Mapping[str, AgentStatus | None]
@@ -17,7 +18,7 @@ def as_json(statuses: Statuses) -> dict[str, Any]:
     """In the shape of a `result.json`, so that it can start or be evaluated like one."""
     agents = [status.model_dump(mode="json") for status in statuses.values() if status]
     return {
-        "version": VERSION,
+        "version": RESULT_VERSION,
         "steps": max((agent["steps"] for agent in agents), default=0),
         "agents": agents,
         "unreachable": [name for name, status in statuses.items() if not status],
@@ -25,8 +26,10 @@ def as_json(statuses: Statuses) -> dict[str, Any]:
 
 
 def as_table(statuses: Statuses) -> Group:
-    table = Table("Zone", "Host", "State", box=None, pad_edge=False)
-    for heading in ("Steps", "Updates", "Skipped", "Cost"):
+    has_rooms = any(status and status.temperature_c is not None for status in statuses.values())
+    table = Table("Zone", "Host", "State", "Reason", box=None, pad_edge=False)
+    rooms = ("Room °C", "Heat to", "Cool to", "Outside band") if has_rooms else ()
+    for heading in (*rooms, "Steps", "Updates", "Skipped", "Cost"):
         table.add_column(heading, justify="right")
     table.add_column("Links (loss)")
     notes = []
@@ -38,6 +41,8 @@ def as_table(statuses: Statuses) -> Group:
             _text(name),
             _text(status.host),
             _text(status.state, "green" if status.state == "learning" else "yellow"),
+            _text(status.reason, "red" if status.reason == "fault" else "yellow"),
+            *(_room(status) if has_rooms else ()),
             f"{status.steps:,}",
             f"{status.counters.get('updates', 0):,}",
             f"{status.counters.get('skipped', 0):,}",
@@ -45,10 +50,18 @@ def as_table(statuses: Statuses) -> Group:
             Text(", ").join(map(_link, status.links)),
         )
         notes += [_text(f"{name}: {trouble}", "red") for trouble in status.trouble]
+        if status.reason == "override":
+            notes.append(_text(f"{name}: {status.detail}", "yellow"))
         if status.dropped:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in status.dropped.items())
             notes.append(_text(f"{name}: dropped {counts}", "dim"))
     return Group(table, *notes)
+
+
+def _room(status: AgentStatus) -> list[str]:
+    celsius = status.temperature_c, status.heating_setpoint_c, status.cooling_setpoint_c
+    hours = f"{status.outside_band_s / 3600:,.1f} h"
+    return [*("" if value is None else f"{value:.1f}" for value in celsius), hours]
 
 
 def _link(link: LinkStatus) -> Text:

@@ -17,6 +17,7 @@ from plant_adapters.interface import (
     LivePlant,
     Metered,
     Readings,
+    Reporting,
     Resettable,
     Resumable,
     Simulator,
@@ -124,6 +125,8 @@ class IntegralZone:
         self._inner = inner
         self._integrals = _Integrals([spec], memory_steps)
         self.guards_itself = getattr(inner, "guards_itself", False)
+        if isinstance(inner, Reporting):
+            self.status = inner.status
 
     async def read(self) -> Readings:
         return self._integrals.extend(await self._inner.read())

@@ -3,9 +3,11 @@
 import asyncio
 import csv
 import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -16,11 +18,15 @@ from site_helpers import free_ports
 
 import marl
 from marl import wiring
+from marl.site.bundle import Bundle
+from marl.site.host import Host
+from marl.site.orders import Mode
 from plant_adapters.bacnet.emulator import Emulator, Fault
 
 STORED = Path(__file__).with_name("stored")
 DEVICE_PORT, AGENT_PORT = 27811, 27400  # the first of each, when the files were written
 PATIENCE_S = 120
+RELEASE = "23b1049"
 
 
 @pytest.fixture
@@ -46,11 +52,11 @@ def stored(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def devices(stored):
-    """The emulated thermostats of building.toml, as they were for the killed run."""
+async def devices(stored, request):
+    """The emulated thermostats of building.toml, with any faults that a test gives."""
     building = wiring.build_plant(marl.load("four-thermostats")).building
     building.start(0)
-    faults = [Fault.parse("north:no-priority-array", building.names)]
+    faults = [Fault.parse(text, building.names) for text in getattr(request, "param", [])]
     with closing(Emulator(building, stored, faults)) as emulator:
         yield emulator.devices
 
@@ -66,9 +72,10 @@ async def command(*arguments):
     return done.stdout
 
 
-def start(stack, *arguments):
-    process = stack.enter_context(subprocess.Popen([*MARL, *arguments]))
+def start(stack, *arguments, env=None):
+    process = stack.enter_context(subprocess.Popen([*MARL, *arguments], env=env))
     stack.callback(process.terminate)
+    return process
 
 
 async def status_once(site, done):
@@ -143,6 +150,7 @@ async def test_a_live_run_is_evaluated_and_resumes_with_what_it_had_learned(devi
         np.testing.assert_allclose(agent["bias"], then["bias"], atol=0.2)
 
 
+@pytest.mark.parametrize("devices", [["north:no-priority-array"]], indirect=True)
 async def test_a_journal_is_released(devices):
     points = [device.points["cooling_setpoint"] for device in devices]
     found = [point.present_value for point in points]
@@ -182,3 +190,68 @@ async def test_a_paused_site_stays_paused_until_its_operator_resumes_it(devices)
         await command("resume", "bacnet-site", "--timeout", 60)
         await status_once("bacnet-site", lambda a: sum(device.writes for device in devices) > 0)
         await asyncio.to_thread(stack.close)  # while the devices can still answer the release
+
+
+@pytest.fixture
+def released_code(tmp_path):
+    """An environment in which `python -m marl` is the release, from this repository's history."""
+    line = ["git", "archive", RELEASE, "marl", "plant_adapters", "topologies"]
+    if sys.version_info >= (3, 13) or not shutil.which("git"):
+        pytest.skip("needs git, and a Python on which the release could speak BACnet")
+    archive = subprocess.run(line, cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    (tmp_path / "release").mkdir()
+    subprocess.run(["tar", "-x", "-C", tmp_path / "release"], input=archive.stdout, check=True)
+    return os.environ | {"PYTHONPATH": str(tmp_path / "release")}
+
+
+async def test_a_site_is_upgraded_one_host_at_a_time(devices, released_code):
+    site = "bacnet-site"
+
+    def last_starts():
+        logs = (path.read_text().splitlines() for path in Path(site).rglob("events.jsonl"))
+        events = ([json.loads(line)["event"] for line in lines] for lines in logs)
+        return {[e for e in own if e in ("resumed", "restarted")][-1] for own in events}
+
+    async def upgrade(host):
+        hosts[host].terminate()
+        assert await asyncio.to_thread(hosts[host].wait) == 0
+        hosts[host] = start(stack, "agent", f"{site}/{host}")
+
+    with ExitStack() as stack:
+        hosts = {h: start(stack, "agent", f"{site}/{h}", env=released_code) for h in ("one", "two")}
+        await command("resume", site, "--timeout", 60)
+        await status_once(site, lambda agent: agent["version"] == 1 and agent["state"] != "paused")
+
+        await upgrade("one")
+        await command("pause", site, "--timeout", 60)
+        mixed = await status_once(site, lambda agent: agent["state"] == "paused")
+        assert [agent["version"] for agent in mixed] == [2, 2, 1, 1]
+
+        await upgrade("two")
+        await status_once(site, lambda agent: (agent["version"], agent["state"]) == (2, "paused"))
+        assert last_starts() == {"resumed"}
+
+        await command("bundle", "building.toml", "hosts.toml", "--out", site)
+        for host in hosts:
+            await upgrade(host)
+        agents = await status_once(site, lambda agent: agent["state"] == "paused")
+        assert last_starts() == {"resumed"}
+        for key in ("gain", "bias"):
+            assert [agent[key] for agent in agents] == [agent[key] for agent in mixed]
+        await command("resume", site, "east", "--timeout", 60)
+        await status_once(site, lambda a: (a["state"] == "paused") == (a["name"] != "east"))
+        await asyncio.to_thread(stack.close)
+
+
+def test_a_damaged_checkpoint_of_the_release_may_have_held_a_pause(stored):
+    state = Path("rehearsal/one/state/agent-zone-0")
+    shutil.copy(state / "checkpoint", state / "checkpoint.previous")
+    (state / "checkpoint").write_bytes(b"torn")
+    host = Host(Bundle.read(Path("rehearsal/one")), (), state.parent)
+    for recovery in host.recoveries:
+        recovery.resume()
+    assert [Mode.of(agent.progress.order) for agent in host.agents] == [Mode.PAUSED, Mode.LEARNING]
+    for agent in host.agents:
+        agent.store.close()

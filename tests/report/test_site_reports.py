@@ -1,5 +1,6 @@
 """The page of a site, from its agents' state folders."""
 
+import csv
 import json
 import shutil
 
@@ -16,6 +17,12 @@ from marl.site.store import AgentStore
 
 pytestmark = pytest.mark.filterwarnings("error")
 STEPS = 400
+ROOM = {
+    "reason": "override",
+    "temperature_c": 25.5,
+    "cooling_setpoint_c": 27,
+    "outside_band_s": 5400,
+}
 SCENARIO = f"""
 [plant]
 kind = "building"
@@ -57,6 +64,7 @@ def write_agent(state, place):
         links=[LinkStatus(peer=peer, skew_s=0, **link) for peer in peers],
         dropped={},
         clock_jumps=0,
+        **ROOM,
         trouble=["the disk is <b>full</b>"] * (place == 1),
     )
     store.status.write_text(status.model_dump_json())
@@ -85,6 +93,10 @@ def test_state_folders_alone_give_the_curve_the_links_and_the_events(tmp_path, f
     assert grid(report, "Network").rows[0] == [ODD_NAMES[2], ODD_NAMES[3], "22.0%", "silent"]
     assert len(grid(report, "Events").rows) == 4
     assert report.notes == ["$x$: the disk is <b>full</b>"]
+
+    east = next(csv.DictReader(report.tables["agents.csv"].splitlines()))
+    shown = ("reason", "temperature_c", "cooling_setpoint_c", "hours_outside_band")
+    assert [east[key] for key in shown] == ["override", "25.5", "27.0", "1.5"]
 
     report.save(tmp_path / "report")
     assert not soup(report).select("script, b")

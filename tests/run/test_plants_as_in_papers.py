@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import marl
-from marl.interop import to_scipy
+from marl.interop import parallel_env, to_scipy
 from marl.learners import DEFAULT_METHOD
+from marl.site.bundle import Bundle
+from marl.site.bundling import write_bundles
 
 TABLES = {
     "plant": {
@@ -56,3 +58,12 @@ def test_its_result_can_be_evaluated_reported_and_started_from(tmp_path):
     again = marl.run(TABLES, steps=0, overrides={"policy.start": str(tmp_path / "run")})
     assert again.cost_before == pytest.approx(result.cost_after)
     assert max(abs(np.linalg.eigvals(to_scipy(TABLES, result.gains, result.biases).A))) < 1
+
+
+def test_it_can_be_bundled_and_played_as_an_environment(tmp_path):
+    write_bundles(marl.load(TABLES), None, tmp_path)
+    assert Bundle.read(tmp_path / "host-1").team.zones[1].gain.shape == (0, 1)
+    env = parallel_env(TABLES)
+    env.reset(seed=0)
+    _, rewards, *_ = env.step({"agent-0": [1.0], "agent-1": [], "agent-2": [0.0]})
+    assert list(rewards.values()) == [-0.5, 0, 0]

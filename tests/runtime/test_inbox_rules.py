@@ -18,20 +18,19 @@ def inbox():
     return box
 
 
-def message(values=(1.0, 2.0), *, config=CONFIG, sender=5, tick=40, sent_s=NOW, order=0):
-    return wire.pack(config, sender, tick, sent_s, order, np.array(values).tobytes())
+def message(values=(1.0, 2.0), *, config=CONFIG, sender=5, tick=40, sent_s=NOW):
+    return wire.pack(config, sender, tick, sent_s, 0, np.array(values).tobytes())
 
 
 def test_a_message_lands_in_its_link_and_tick():
     box = inbox()
     box.receive(message([1, -1.7e308]), "key of 5", NOW)
-    box.receive(message([3.0, 4.0], sender=3, tick=41, order=9), "key of 3", NOW)
+    box.receive(message([3.0, 4.0], sender=3, tick=41), "key of 3", NOW)
     mail, arrived = box.collect()
     assert (mail[1].tolist(), arrived.tolist()) == ([1, -1.7e308], [False, True])
     box.open(41)
     mail, arrived = box.collect()
     assert (mail[0].tolist(), arrived.tolist()) == ([3, 4], [True, False])
-    assert box.order == 9
     assert not box.dropped
 
 
@@ -52,7 +51,6 @@ def test_skipping_ticks_forgets_the_mail(later):
         (message() + b"\0", "malformed"),
         (message([1.0]), "malformed"),
         (message(tick="40"), "malformed"),
-        (message(order=-1), "malformed"),
         (b"\x91" * 5000, "malformed"),
         (b"\xdd\xff\xff\xff\xff", "malformed"),
         (msgpack.packb([wire.VERSION + 1, "anything"]), "version"),
@@ -61,7 +59,7 @@ def test_skipping_ticks_forgets_the_mail(later):
         (message([np.nan, 0]), "nonfinite"),
         (message([0, -np.inf]), "nonfinite"),
         (message(sent_s=np.nan), "nonfinite"),
-        (message(tick=39, order=9), "stale"),
+        (message(tick=39), "stale"),
         (message(tick=42), "early"),
         (message(sent_s=NOW + 11), "skewed"),
         (message(sent_s=NOW - 11), "skewed"),
@@ -76,7 +74,6 @@ def test_a_bad_message_is_counted_and_changes_nothing(data, reason):
     box.receive(data, "key of 5", NOW)
     assert box.dropped == {reason: 1}
     assert not box.collect()[1].any()
-    assert box.order == 0
 
 
 def test_the_first_of_two_copies_stands():

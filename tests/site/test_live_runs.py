@@ -70,6 +70,20 @@ def test_a_zone_that_is_slow_from_the_start_holds_up_no_other(engine_for):
     assert not snapshot.readings.valid[0]
 
 
+def test_a_zone_with_implausible_readings_is_handed_back_and_named(engine_for):
+    house = House(2)
+    with engine_for(house) as engine:
+        run_to(engine, lambda s: s.valid_steps.min() > 30)
+        house.rooms[0].value = 1e6
+        snapshot = run_to(engine, lambda s: s.troubles)
+        assert snapshot.troubles == [
+            "zone-0 has a fault: its readings are far outside their usual range"
+        ]
+        assert (house.rooms[0].writes[-1], max(filter(None, house.rooms[0].writes))) == (None, 1)
+        house.rooms[0].value = 1.0
+        run_to(engine, lambda s: house.rooms[0].writes[-1] == 1)
+
+
 def test_injected_loss_applies(engine_for):
     with engine_for(House(2), **{"faults.loss": 1.0}) as engine:
         assert not run_to(engine, lambda s: s.valid_steps.min() > 3).link_arrivals.any()

@@ -16,7 +16,9 @@ from marl.site.agent import HOLD_STEPS, SiteAgent
 from marl.site.bundle import Bundle
 from marl.site.bundling import write_bundles
 from marl.site.health import SILENT_TICKS
-from marl.site.status import Mode
+from marl.site.host_orders import HostOrders
+from marl.site.orders import Order, SignedOrder
+from marl.site.recovery import Recovery
 from marl.site.store import AgentStore, BoundedLog
 from plant_adapters.interface import Readings
 
@@ -28,20 +30,24 @@ class Line:
 
     def __init__(self, folder, read, n=3):
         self.folder, self.read, self.now = folder, read, 100_000
+        self.recoveries = {}
         self.agents = [self.start(index) for index in range(n)]
         self.offset, self.gone, self.inputs = [0] * n, set(), [None] * n
 
     def start(self, index):
-        bundle = self.read(f"h{index}")
-        agent = SiteAgent(
-            bundle, index, AgentStore(self.folder / "state", bundle.site.agent[index].name)
-        )
-        agent.store.make()
-        agent.resume()
+        bundle, state = self.read(f"h{index}"), self.folder / "state"
+        store = AgentStore(state, bundle.site.agent[index].name)
+        agent = SiteAgent(bundle, index, store, HostOrders(state))
+        store.make()
+        self.recoveries[index] = Recovery(agent)
+        self.recoveries[index].resume()
         return agent
 
+    def save(self, index):
+        checkpoint.write(self.agents[index].store.checkpoint, *self.recoveries[index].content())
+
     def restart(self, index):
-        checkpoint.write(self.agents[index].store.checkpoint, *self.agents[index].checkpoint())
+        self.save(index)
         self.agents[index].store.close()
         self.agents[index] = self.start(index)
 
@@ -148,7 +154,7 @@ def test_the_default_method_bears_an_agent_that_comes_back_from_the_past(tmp_pat
     with closing(FourZones(tmp_path)) as site:
         for _ in range(4):
             site.run(70)
-            checkpoint.write(site.agents[1].store.checkpoint, *site.agents[1].checkpoint())
+            site.save(1)
             site.run(50)
             site.agents[1].store.close()
             site.agents[1] = site.start(1)
@@ -165,18 +171,22 @@ def test_a_learner_that_diverges_goes_back_to_its_last_policy(line):
     assert np.isfinite(line.policy(0)) and line.policy(0) != kept
 
 
-def test_orders_spread_from_one_agent_and_outlast_a_restart(line):
-    line.agents[0].inbox.order = Mode.FROZEN.order(1)
+def test_a_frozen_agent_applies_its_policy_and_a_paused_one_nothing_even_after_a_restart(line):
+    def order(action, serial):
+        for agent in line.agents:
+            agent.orders.take([SignedOrder.unsigned(Order(action=action, serial=serial))])
+
+    order("freeze", 1)
     line.run(8)
     frozen = [line.policy(index) for index in range(3)]
     line.restart(2)
     line.run(20)
     assert line.states() == ["frozen"] * 3
     assert line.inputs == pytest.approx(frozen)
-    line.agents[2].inbox.order = Mode.PAUSED.order(2)
-    line.run(3)
+    order("pause", 2)
+    line.run(1)
     assert line.inputs == [None] * 3
-    line.agents[1].inbox.order = Mode.LEARNING.order(3)
+    order("resume", 3)
     line.run(30)
     assert line.states() == ["learning"] * 3
     assert line.policy(0) != frozen[0]
@@ -279,10 +289,48 @@ def test_a_log_is_bounded_keeps_the_newest_and_mends_a_torn_line(tmp_path):
 
 
 def test_a_log_that_cannot_be_written_says_why_and_does_not_raise(tmp_path):
-    log = BoundedLog(tmp_path / "gone" / "log.jsonl", 100, 2)
+    log = BoundedLog(tmp_path / "long" / "gone" / "log.jsonl", 100, 2)
     log.append({})
     assert "No such file" in log.error
 
 
-def test_no_zone_name_leads_out_of_the_state_folder(tmp_path):
-    assert AgentStore(tmp_path, "../../<b>").folder.parent == tmp_path
+def test_every_name_gets_a_folder_of_its_own_inside_the_state_folder(tmp_path):
+    names = ["../../<b>", "я" * 50, "я" * 49 + "ю", "室" * 100, "x" * 249, "x" * 250]
+    for name in names:
+        AgentStore(tmp_path, name).make()
+    assert len(list(tmp_path.iterdir())) == len(names)
+    assert (tmp_path / f"agent-{'x' * 249}").exists()  # where the release kept it
+
+
+def learned_in_a_line(tmp_path, names, **learner):
+    (tmp_path / "hosts.toml").unlink(missing_ok=True)
+    return live_site(tmp_path, names, DT_S, method="local-q", **learner)
+
+
+@pytest.mark.parametrize(
+    ("names", "affected"),
+    [("abcdef", "e"), ("fabcde", "a"), ("abcd", "d"), ("abfcde", "bc")],
+    ids=["added last", "added first", "removed", "inserted"],
+)
+def test_zones_that_a_change_does_not_touch_keep_all_that_they_have_learned(
+    tmp_path, names, affected
+):
+    with closing(Line(tmp_path, learned_in_a_line(tmp_path, "abcde"), 5)) as old:
+        old.run(60)
+        before = {agent.zone.name: agent for agent in old.agents}
+        for index in range(5):
+            old.save(index)
+    with closing(Line(tmp_path, learned_in_a_line(tmp_path, names), len(names))) as new:
+        for index, agent in enumerate(new.agents):
+            if then := before.get(agent.zone.name):
+                assert agent.plain_policy() == then.plain_policy()
+                assert agent.counters() == then.counters()
+                assert agent.progress.steps == 60
+                if agent.zone.name in affected:
+                    assert new.events(index)[-1] == "restarted"
+                else:
+                    assert new.events(index)[-1] == "resumed"
+                    np.testing.assert_equal(agent.save(), then.save())
+        new.now = old.now
+        new.run(30)
+        assert set(new.states()) == {"learning"}

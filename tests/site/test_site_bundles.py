@@ -61,11 +61,13 @@ def test_other_plants_survive_bundling(tmp_path, name):
     assert len(bundle.team.zones) == n
 
 
-def test_a_host_gets_its_own_secret_and_its_neighbours_public_keys_only(tmp_path):
+def test_a_host_gets_its_own_secret_and_no_other(tmp_path):
     read = live_site(tmp_path)
     holders = ["h0", "h1", "h2", "operator"]
     keys = {holder: read(holder).keys for holder in holders}
-    assert [config.key for config in read("h0").site.agent] == [keys["h0"][0], keys["h1"][0], None]
+    assert [config.key for config in read("h0").site.agent] == [
+        keys[host].public for host in holders[:3]
+    ]
     for holder in holders:
         folder = tmp_path / "site" / holder
         text = "".join(path.read_text() for path in folder.rglob("*") if path.is_file())
@@ -89,10 +91,10 @@ def test_a_bundle_carries_the_files_that_its_scenario_names(tmp_path):
 
 def test_bundling_again_keeps_keys_and_learning_but_a_changed_setting_shows(tmp_path):
     before = bundle_four_zones(tmp_path)("north")
-    ids = before.learning_id, before.config_id
+    ids = before.learning_id(2), before.config_id
     read = bundle_four_zones(tmp_path, HOSTS.replace("10.0.0.11", "10.0.0.12"))
     assert read("north").keys == before.keys
-    assert (read("south").learning_id, read("south").config_id) == ids
+    assert (read("south").learning_id(2), read("south").config_id) == ids
     edited = tmp_path / "site" / "south" / "scenario.toml"
     edited.write_text(edited.read_text().replace("effort_weight = 0.01", "effort_weight = 1.0"))
     assert read("south").config_id != read("north").config_id
@@ -148,7 +150,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
         ("secret.key", lambda path: path.chmod(0o644), "chmod 600"),
         ("secret.key", lambda path: path.write_text("short"), "not a secret key"),
         ("secret.key", lambda path: path.unlink(), "cannot be read"),
-        ("site.toml", lambda path: path.write_text("version = 2"), "format 2 is newer"),
+        ("site.toml", lambda path: path.write_text("version = 3"), "format 3 is newer"),
         ("site.toml", lambda path: path.write_text("version = 1"), "is missing"),
         ("site.toml", lambda path: path.unlink(), "not a bundle"),
     ],

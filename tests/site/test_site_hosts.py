@@ -7,7 +7,6 @@ import os
 import socket
 import urllib.request
 from contextlib import AsyncExitStack, closing, suppress
-from dataclasses import replace
 
 import pytest
 import zmq
@@ -19,14 +18,15 @@ from marl.errors import InputError, RunError
 from marl.runtime import wire
 from marl.runtime.transport import Hub, Keys
 from marl.scenario.start import with_policy
-from marl.site import table
-from marl.site.bundle import METRICS_PORT
-from marl.site.control import Operator
+from marl.site import control, recovery, table
+from marl.site.bundle import METRICS_PORT, STATUS_PORT
 from marl.site.host import Host
-from marl.site.status import Mode
+from marl.site.operator import Operator
+from marl.site.orders import Order, SignedOrder
 
 NAMES = ("[red]east", 'mid"dle\x1b[2J')
 PATIENCE_S = 60
+PAUSE = Order(action="pause")
 
 
 async def until(done, meanwhile=lambda: None):
@@ -64,15 +64,15 @@ class Pair:
 
 
 @pytest.fixture
-async def pair(tmp_path):
+async def pair(tmp_path, monkeypatch):
+    monkeypatch.setattr(control, "_LEAST_ASKING_S", 0.0)
     async with AsyncExitStack() as stack:
         yield Pair(tmp_path, stack)
 
 
 async def test_control_starts_alone_learning_starts_together_and_a_stop_keeps_it(pair):
     first = pair.start(0)
-    await until(lambda: first.progress.steps > 2)
-    assert (first.activity, pair.last_write(0)) == ("cut off", "0.0")
+    await until(lambda: first.activity == "cut off" and pair.last_write(0) == "0.0")
     pair.start(1)
     await until(lambda: first.counters()["updates"] > 0)
     await pair.stop(0)
@@ -83,28 +83,42 @@ async def test_control_starts_alone_learning_starts_together_and_a_stop_keeps_it
     assert again.progress.steps > first.progress.steps
 
 
-async def test_an_order_reaches_an_agent_that_was_down(pair):
+async def test_an_order_reaches_an_agent_that_was_down_before_it_writes(pair, monkeypatch):
     first, operator = pair.start(0), pair.operator()
-    while not (reports := await operator.command(Mode.PAUSED, 0.3))[NAMES[0]]:
+    while not (delivery := await operator.give(PAUSE, 0.3)).confirmed:
         pass
-    assert reports[NAMES[1]] is None
+    assert delivery == ([NAMES[0]], {NAMES[1]: "no answer"}, True)
+    monkeypatch.setattr(control, "_LEAST_ASKING_S", PATIENCE_S)
     second = pair.start(1)
-    await until(lambda: (first.activity, second.activity) == ("paused", "paused"))
-    await until(lambda: pair.last_write(0) == pair.last_write(1) == "None")
-    assert all((await operator.command(Mode.LEARNING, PATIENCE_S)).values())
+    await until(lambda: first.activity == second.activity == "paused" and second.progress.steps > 3)
+    assert set((pair.folder / "writes-1").read_text().split()) == {"None"}
+    assert (await operator.give(Order(action="resume"), PATIENCE_S)).confirmed == list(NAMES)
     await until(lambda: second.activity == "learning")
 
 
-async def test_only_the_operator_gives_orders(pair):
+async def test_a_host_may_relay_an_order_but_can_give_or_alter_none(pair):
     agent, own = pair.start(0), pair.operator(pair.read("h0"))
     assert list(await own.ask(PATIENCE_S)) == [NAMES[0]]
     with pytest.raises(InputError, match="only the operator"):
-        await own.command(Mode.PAUSED, 1)
-    neighbour = pair.operator(replace(pair.read("operator"), keys=pair.read("h1").keys))
-    for caller, reason in ((own, "impostor"), (neighbour, "unlisted_key")):
-        while not agent.inbox.dropped[reason]:
-            assert not any((await caller.ask(0.2, Mode.PAUSED.order(1))).values())
-    assert agent.inbox.order == 0
+        await own.give(PAUSE, 1)
+    keys, dropped = pair.read("h1").keys, agent.inbox.dropped
+    hub = pair.stack.enter_context(closing(Hub(keys)))
+    neighbour = hub.socket(zmq.DEALER)
+    hub.dial(neighbour, agent.config.peer(STATUS_PORT))
+
+    def relay(*orders):
+        return lambda: hub.send(neighbour, wire.pack(b"", True, orders))
+
+    pause = Order(action="pause", serial=7)
+    genuine = SignedOrder.sign(pause, pair.read("operator").keys.secret).data
+    altered = genuine.replace(b'"serial":7', b'"serial":8')
+    forged = SignedOrder.sign(pause, keys.secret).data, SignedOrder.unsigned(pause).data, altered
+    await until(lambda: dropped["forged"] >= 3 and dropped["malformed"], relay(*forged, 5))
+    await until(
+        lambda: dropped["impostor"], lambda: hub.send(neighbour, wire.pack(1, pause.number))
+    )
+    assert not agent.orders.book.standing
+    await until(lambda: agent.activity == "paused", relay(genuine))
 
 
 async def test_strangers_and_impostors_change_nothing(pair):
@@ -123,7 +137,7 @@ async def test_strangers_and_impostors_change_nothing(pair):
 
     dropped = agent.inbox.dropped
     await until(lambda: dropped["unlisted_key"] and dropped["impostor"] > 20, forge)
-    assert (agent.link_arrivals.tolist(), agent.inbox.order) == ([0], 0)
+    assert (agent.link_arrivals.tolist(), agent.progress.order) == ([0], 0)
     assert agent.counters()["updates"] == 0
 
 
@@ -147,19 +161,21 @@ async def test_status_and_metrics_show_the_site_with_names_as_text(pair):
     assert samples["marl_steps_total"].value >= reports[NAMES[0]].steps
 
 
-async def test_a_full_disk_is_reported_and_control_goes_on(pair, monkeypatch):
+async def test_a_full_disk_is_reported_and_a_plant_with_no_journal_stays_in_control(
+    pair, monkeypatch
+):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    monkeypatch.setattr(recovery, "_SAVE_AFTER_STEPS", 2)
     agent = pair.start(0)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
-        agent.inbox.order = Mode.FROZEN.order(1)  # which is saved without delay
-        await until(lambda: agent.trouble)
+        await until(lambda: agent.trouble and agent.activity == "cut off")
         steps = agent.progress.steps
         await until(lambda: agent.progress.steps > steps + 2)
         assert "No space left" in agent.status().trouble[0]
-    agent.inbox.order = Mode.FROZEN.order(2)
+        assert pair.last_write(0) != "None"
     await until(lambda: not agent.trouble)
 
 
@@ -168,7 +184,7 @@ async def test_a_second_process_for_the_same_agent_stops_before_it_touches_anyth
     await until(lambda: agent.progress.steps > 0)
     with pytest.raises(RunError, match="cannot listen"):
         await Host(pair.read("h0"), (), pair.folder / "state-0").run()
-    assert "None" not in (pair.folder / "writes-0").read_text()
+    assert [event["event"] for event in agent.store.events.read()] == ["ready"]
 
 
 async def test_systemd_is_told_ready_and_then_alive(pair, monkeypatch):

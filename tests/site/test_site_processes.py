@@ -6,13 +6,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
-from site_helpers import live_site, loopback_hosts, write_toml
+from site_helpers import live_site, loopback_hosts, wait_for, write_toml
 
 from marl import analysis, wiring
 from marl.scenario import load
@@ -20,13 +19,6 @@ from marl.scenario import load
 MARL = str(Path(sysconfig.get_path("scripts")) / "marl")
 PATIENCE_S = 600
 PARTITION_AT, PARTITION_STEPS, KILL_AT, END_AT = 200, 100, 400, 1300
-
-
-def wait_for(done):
-    deadline = time.monotonic() + PATIENCE_S
-    while not done():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 class Loopback:
