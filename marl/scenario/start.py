@@ -12,7 +12,7 @@ from marl.scenario.validation import suggestion
 from plant_adapters.interface import ZoneSpec
 
 RESULT_FILE = "result.json"
-RESULT_VERSION = 1
+RESULT_VERSION = 2
 _MAX_BYTES = 2**28
 
 
