@@ -197,16 +197,22 @@ def _weights(scenario: Scenario, plant: Plant) -> "csr_array":
 
 
 def _chosen_graph(scenario: Scenario, plant: Plant) -> "nx.Graph | None":
-    """The graph that `[network]` gives, if any."""
+    """The graph that `[network]` gives, or else the union of those in `[faults]`, if any."""
     import networkx as nx
 
     import topologies
 
     network, names = scenario.network, [zone.name for zone in plant.zones]
-    if network.edges is not None:
-        with scenario.blaming("network.edges"):
+    listed, key = network.edges, "network.edges"
+    if (
+        scenario.faults.graphs
+        and (listed, network.file, network.graph, network.shape) == (None,) * 4
+    ):
+        listed, key = [edge for graph in scenario.faults.graphs for edge in graph], "faults.graphs"
+    if listed is not None:
+        with scenario.blaming(key):
             places = {name: place for place, name in enumerate(names)}
-            edges = [[_place(end, places) for end in edge] for edge in network.edges]
+            edges = [[_place(end, places) for end in edge] for edge in listed]
             return topologies.from_edges(len(names), edges, names)
     if network.file is not None:
         with scenario.blaming("network.file"):

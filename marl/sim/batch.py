@@ -19,6 +19,7 @@ from marl.sim import linear_step
 from marl.sim.job import Job, Snapshot
 from marl.sim.late_mail import LateMail
 from marl.sim.linear_step import Linear
+from marl.sim.quantiser import quantiser
 from marl.sim.schedule import FaultSchedule
 from plant_adapters.interface import Bools, Floats, Ints, Readings, Resumable, Simulator
 from plant_adapters.linear.plant import LinearPlant
@@ -110,8 +111,10 @@ class BatchEngine:
         self._schedule = FaultSchedule(job.faults, job.team, job.seed, job.learner.max_age_ticks)
         lag = self._schedule.longest_lag
         compiles = _is_compiled(job.learner)
+        self._quantise = quantiser(job.faults)
+        fuses = compiles and not lag and not self._quantise
         # A subclass may step in its own way.
-        self._fused = job.plant if compiles and not lag and type(job.plant) is LinearPlant else None
+        self._fused = job.plant if fuses and type(job.plant) is LinearPlant else None
         self._work = _new_work(job, self._fused)
         self._late = LateMail.empty(self._work.block, job.learner.width, lag) if lag else None
         self._noise = linear_step.Noise(job.seed, len(self._work.linear.noise))
@@ -208,6 +211,8 @@ class BatchEngine:
                 row = min(tick - first, len(down) - 1)
                 faults = down[row:], arrived[row:]
                 self._loop(_BEFORE_STEP, tick, tick + 1, work, faults, self._noise.generator)
+                if self._quantise:
+                    self._quantise(work.payload)
                 work.readings.take(self._plant.step(work.inputs))
                 if self._late is None:
                     self._run(_AFTER_STEP, tick + 1, work, faults)

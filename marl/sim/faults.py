@@ -4,7 +4,7 @@ Times count plant steps, from 0. Agents are given by index or by name.
 `marl.sim.schedule` turns the table into the fate of each message.
 """
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr, model_validator
 
@@ -77,6 +77,33 @@ class Faults(Channel):
 
     downtime: Share = Field(default=0.0, description="Share of the time each agent is down.")
     downtime_steps: Length = Field(default=100.0, description="Mean length of such an outage.")
+    link_downtime: Share | None = Field(
+        default=None, description="Share of the time each link is absent."
+    )
+    link_downtime_steps: Length | None = Field(
+        default=None, description="Mean length of such an absence. By default 1."
+    )
+    graphs: list[list[tuple[AgentRef, AgentRef]]] | None = Field(
+        default=None, description="Lists of edges, of which one at a time carries messages."
+    )
+    graph_steps: Annotated[int, Field(ge=1, le=2**62)] | None = Field(
+        default=None, description="How long each one lasts. By default 1."
+    )
+    graph_order: Literal["cyclic", "random"] | None = Field(
+        default=None, description="Whether they come in turn, as by default, or are drawn."
+    )
+    message_bits: int | None = Field(
+        default=None, ge=1, le=52, description="Significant bits that a message's numbers keep."
+    )
+    message_step: float | None = Field(
+        default=None, gt=0, description="A message's numbers are rounded to multiples of this."
+    )
     link: list[Link] = []
     partition: list[Partition] = []
     crash: list[Crash] = []
+
+    @model_validator(mode="after")
+    def _has_graphs(self) -> Self:
+        if not self.graphs and (self.graph_steps or self.graph_order):
+            raise ValueError("graph_steps and graph_order need graphs")
+        return self

@@ -13,6 +13,7 @@ from marl.runtime.checkpoint import Arrays, nested, section
 from marl.runtime.loop_thread import LoopThread
 from marl.sim.faults import Faults
 from marl.sim.job import Job, Snapshot
+from marl.sim.quantiser import with_quantiser
 from marl.sim.schedule import FaultSchedule, TickFaults
 from plant_adapters.interface import Floats, Readings, Resumable, Simulator
 
@@ -36,9 +37,8 @@ class LockstepEngine:
     def __init__(self, job: Job, network: Carrier) -> None:
         assert isinstance(job.plant, Simulator)
         self.job, self.plant, self.network = job, job.plant, network
-        self.agents = [
-            Agent(i, job.team, job.learner, job.seed) for i in range(len(job.team.zones))
-        ]
+        learner = with_quantiser(job.learner, job.faults)
+        self.agents = [Agent(i, job.team, learner, job.seed) for i in range(len(job.team.zones))]
         self.readings = Readings.blank(job.team.zones)
         self.inputs = np.zeros_like(self.readings.applied)
         self.steps = 0

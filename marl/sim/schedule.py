@@ -127,6 +127,19 @@ class FaultSchedule:
         if faults.downtime:
             share, length = np.full(n, faults.downtime), np.full(n, faults.downtime_steps)
             self._outages = _Spells(_Draws(seed, "downtime", n), share, length)
+        self._absences = None
+        if faults.link_downtime:
+            # Both directions of a link share one chain.
+            ends = np.sort([self._receiver, team.link_peer], axis=0)
+            pairs, self._pair_of_link = np.unique([n, 1] @ ends, return_inverse=True)
+            share = np.full(len(pairs), faults.link_downtime)
+            length = np.full(len(pairs), faults.link_downtime_steps or 1.0)
+            self._absences = _Spells(_Draws(seed, "link downtime", len(pairs)), share, length)
+        self._faults = faults
+        self._graphs = [
+            self._links_of(edges, f"faults.graphs.{k}")
+            for k, edges in enumerate(faults.graphs or ())
+        ]
         self._perfect = faults == Faults()
         self._all_well = np.zeros((1, n), np.bool_), np.ones((1, links), np.bool_)
         # A good number of ticks to ask for at once.
@@ -188,9 +201,25 @@ class FaultSchedule:
             lost = np.zeros((end - first, len(chance)), np.bool_)
         for partition, across in self._cuts:
             lost[np.ix_(_during(partition, first, end), across)] = True
+        if self._absences:
+            lost |= self._absences(first, end)[:, self._pair_of_link]
+        if self._graphs:
+            lost |= ~self._in_graph(first, end)
         if down.any():
             lost |= down[:, self._receiver] | down[:, self._team.link_peer]
         return down, lost
+
+    def _in_graph(self, first: int, end: int) -> Bools:
+        """(T, E) which links belong to the graph whose turn it is."""
+        turn = np.arange(first, end) // (self._faults.graph_steps or 1)
+        if self._faults.graph_order == "random":
+            draws = _Draws(self._seed, "graph", 1)(int(turn[0]), int(turn[-1]) + 1)
+            turn = (draws[turn - turn[0], 0] * len(self._graphs)).astype(np.int64)
+        chosen = turn % len(self._graphs)
+        present = np.zeros((end - first, len(self._receiver)), np.bool_)
+        for graph in np.unique(chosen):
+            present[np.ix_(chosen == graph, self._graphs[graph])] = True
+        return present
 
     def _delays(self, first: int, end: int) -> tuple[Floats, Floats]:
         """The time in transit (T, E) of each message and of its copy, unless they are lost."""
@@ -225,14 +254,20 @@ class FaultSchedule:
             self._place(link.sender, f"{key}.sender"),
             self._place(link.receiver, f"{key}.receiver"),
         )
-        numbers = []
-        for sender, receiver in (ends, ends[::-1]) if link.both_ways else (ends,):
-            inward = self._team.links(receiver)
-            found = np.flatnonzero(self._team.link_peer[inward] == sender)
-            if not found.size:
-                raise ValueError(f"{key}: there is no link from agent {sender} to agent {receiver}")
-            numbers.append(inward.start + int(found[0]))
-        return numbers
+        directions = (ends, ends[::-1]) if link.both_ways else (ends,)
+        return [self._link_number(*direction, key) for direction in directions]
+
+    def _links_of(self, edges: list[tuple[AgentRef, AgentRef]], key: str) -> Ints:
+        ends = [(self._place(a, key), self._place(b, key)) for a, b in edges]
+        both_ways = [direction for a, b in ends for direction in ((a, b), (b, a))]
+        return np.array([self._link_number(*direction, key) for direction in both_ways], np.int64)
+
+    def _link_number(self, sender: int, receiver: int, key: str) -> int:
+        inward = self._team.links(receiver)
+        found = np.flatnonzero(self._team.link_peer[inward] == sender)
+        if not found.size:
+            raise ValueError(f"{key}: there is no link from agent {sender} to agent {receiver}")
+        return int(inward.start + found[0])
 
     def _links_across(self, partition: Partition, key: str) -> Ints:
         side = np.zeros(len(self._team.zones), np.int64)

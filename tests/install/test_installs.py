@@ -121,3 +121,17 @@ def test_the_small_install_says_what_a_simulation_lacks(tmp_path, small_marl):
     done = run(small_marl, "run", cwd=tmp_path)
     assert done.returncode == 2
     assert "the small install for zone controllers leaves out" in done.stderr
+
+
+def test_commands_that_touch_no_device_need_no_fcntl(tmp_path):
+    (tmp_path / "points.csv").write_text("object-name,object-type,object-instance\nRoom T,0,3\n")
+    for command in (
+        "schema",
+        "points points.csv",
+        "run four-thermostats --steps 30 --out rooms",
+        "evaluate rooms --steps 30",
+        "report rooms",
+        "bundle four-zone",
+    ):
+        done = run(marl_without("fcntl"), *command.split(), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
