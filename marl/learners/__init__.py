@@ -7,6 +7,7 @@ from marl.core.learner import Method
 DEFAULT_METHOD = "local-q"
 
 METHODS = {
+    "local-models": "marl.learners.local_models:LocalModels",
     "local-q": "marl.learners.local_q:LocalQ",
     "zodpo": "marl.learners.zodpo:Zodpo",
     "slope-tracking": "marl.learners.slope_tracking:SlopeTracking",

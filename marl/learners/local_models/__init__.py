@@ -1,0 +1,58 @@
+"""The default method: each agent fits a model of its neighbourhood, and plans on it.
+
+Agents pass their samples, policies and cost fits along the graph. Each improves the policy of its
+whole neighbourhood on its own fit, as far as that fit can vouch for, and applies its own part.
+docs/method.md has the equations.
+"""
+
+from functools import partial
+
+from pydantic import Field
+
+from marl.core.learner import Learner, Method
+from marl.core.team import Team
+from marl.learners.local_models.records import WINDOW
+from marl.learners.local_models.state import State, initial_state, set_up
+from marl.learners.local_models.tick import act, advance, emit, forget
+
+_DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given
+MAX_SIGNALS = 40  # observations and inputs of one agent; its cost has their square in terms
+
+
+class LocalModels(Method):
+    """The default method. It needs neither hint, and learns sooner with them."""
+
+    input_scale: float | None = Field(
+        default=None, gt=0, description="An input change that is harmless to try."
+    )
+    settle_steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description="Roughly how many steps the plant takes to respond.",
+    )
+
+    def learner(self, team: Team) -> Learner[State]:
+        for zone in team.zones:
+            if len(zone.observations) + len(zone.inputs) > MAX_SIGNALS:
+                raise ValueError(
+                    f"agent {zone.name!r} has more than {MAX_SIGNALS} observations and inputs; "
+                    'split it into several agents, or use method = "zodpo"'
+                )
+        setup = set_up(team, self.input_scale, self.settle_steps)
+        return Learner(
+            width=setup.format.members * setup.format.length,
+            init=partial(initial_state, setup),
+            act=act,
+            emit=emit,
+            advance=advance,
+            policy=lambda state: (state.gain, state.bias),
+            counters=lambda state: {
+                name: getattr(state, name)
+                for name in ("updates", "skipped", "retreats", "restarts")
+            },
+            default_steps=_DEFAULT_SETTLINGS * max(setup.settling, 4),
+            max_age_ticks=WINDOW,
+            forget=forget,
+            members=lambda agent: sorted(setup.members[agent].keys() - {agent}),
+        )

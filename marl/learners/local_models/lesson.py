@@ -1,0 +1,126 @@
+"""One agent's lesson: fit the neighbourhood and the own cost, plan, and publish."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marl.learners.local_models import probes
+from marl.learners.local_models.biases import better_biases
+from marl.learners.local_models.costs import Grade
+from marl.learners.local_models.dynamics import fit_dynamics
+from marl.learners.local_models.features import transition
+from marl.learners.local_models.gains import SETTLED, better_gains, stabilising_gains
+from marl.learners.local_models.loop import build_loop
+from marl.learners.local_models.outcome import Model, Outcome
+from marl.learners.local_models.own_cost import fit_own_cost
+from marl.learners.local_models.reading import Reader
+from marl.learners.local_models.state import Setup, State, publish_policy
+from marl.learners.local_models.steady import Policy, Rest, build_steady
+from marl.learners.local_models.watch import expect
+
+_SPARE_SAMPLES = 10  # beyond one per observation, before the first fit
+_FEWEST_SAMPLES = 20  # on which a policy changes: below this, three standard errors mean less
+_DAMPED_MARGIN = 0.05  # given to a model in which the present policy is unstable
+_COST_ERROR = 0.2  # over √n: the share of the cost that a noisy cost fit may promise falsely
+
+
+def learn(state: State, a: int) -> bool:
+    """Whether there was enough to learn from."""
+    setup, hood, evidence = state.fixed.setup, state.fixed.hoods[a], state.evidence
+    k, size, count = len(hood.ids), 1 + len(hood.feature_signal), evidence.sums[a, 0, 0]
+    if count < hood.p + _SPARE_SAMPLES:
+        if count:
+            fit_own_cost(state, a, np.zeros((hood.p, size)))
+        return False
+    dynamics = fit_dynamics(hood, evidence.sums[a], setup.spans, setup.doubted)
+    predictor = dynamics.predictor(hood)
+    fit_own_cost(state, a, predictor)
+    zero, present = evidence.origin[a, : len(hood.owner)] + dynamics.mean, ~evidence.absent[a, :k]
+    reader = Reader(setup.format, hood, state.records[a, :k], present, zero, dynamics)
+    model, policy = _model(reader, setup), reader.policy()
+    may_change = reader.costs_are(Grade.CLEAR) and state.in_touch[a] and count >= _FEWEST_SAMPLES
+    planned = now = model.outcome(policy)
+    if now is None:
+        loop, model = (
+            model.loop,
+            replace(model, loop=model.loop.damped(policy.gain, _DAMPED_MARGIN)),
+        )
+        planned = now = model.outcome(policy)
+        if now is not None and may_change:
+            planned = stabilising_gains(model, now, loop)
+    elif may_change:
+        noisy = not reader.costs_are(Grade.EXACT)
+        least_saving = _COST_ERROR / np.sqrt(min(count, setup.samples)) if noisy else SETTLED
+        planned, goal = better_biases(model, better_gains(model, now, least_saving))
+        _publish_goal(reader, model, goal)
+        expect(state, a, reader, planned, predictor)
+    if planned is None:
+        return False
+    if planned is not now:
+        _adopt(state, a, reader, model, planned.policy)
+    _resize_probes(state, a, reader, model, planned)
+    return True
+
+
+def _model(reader: Reader, setup: Setup) -> Model:
+    hood, dynamics, costs, p = reader.hood, reader.dynamics, reader.costs(), reader.hood.p
+    inner = hood.inner & reader.present
+    steady = build_steady(hood, dynamics, costs, inner, reader.plans(), reader.charges(~inner))
+    movable, seasoned = (
+        (steady.moves & dynamics.varies)[p:],
+        dynamics.samples >= setup.feedback_samples,
+    )
+    return Model(
+        build_loop(hood, dynamics, costs, transition(setup.settling)),
+        steady,
+        initial=reader.standard_policy(hood.initial_gain(), hood.initial_bias),
+        tunable=hood.structure() & movable[:, None] & dynamics.varies[:p] & seasoned,
+        biased=movable & hood.learns_bias,
+        own=hood.owner[p:] == hood.me,
+        nought=reader.standard(np.zeros(len(hood.owner)))[:p],
+        low=reader.standard(hood.low),
+        high=reader.standard(hood.high),
+    )
+
+
+def _adopt(state: State, a: int, reader: Reader, model: Model, policy: Policy) -> None:
+    """Apply the agent's own part of the plan."""
+    hood = reader.hood
+    state.watch.gain[a], state.watch.bias[a] = state.gain[a], state.bias[a]
+    gain, bias = reader.plain_policy(policy)
+    m, p = hood.zones[hood.me].gain.shape
+    own = np.ix_(model.own, hood.owner[: hood.p] == hood.me)
+    np.copyto(state.gain[a, :m, :p], gain[own], where=model.tunable[own])
+    np.copyto(state.bias[a, :m], bias[model.own], where=model.biased[model.own])
+    publish_policy(state, a)
+
+
+def _publish_goal(reader: Reader, model: Model, goal: Rest) -> None:
+    """Tell those on whose rim the agent lies where it is heading, and what they cost it there."""
+    hood, layout, scale = reader.hood, reader.layout, reader.dynamics.scale
+    record, mine = reader.records[hood.me], hood.owner == hood.me
+    layout.field(record, "planned")[...] = 1.0
+    layout.field(record, "steady")[hood.slot[mine]] = (reader.zero + scale * goal.signals)[mine]
+    prices = model.steady.own_prices(goal) / scale * (reader.dynamics.varies & ~mine)
+    layout.field(record, "prices")[hood.owner, hood.slot] = prices
+
+
+def _resize_probes(state: State, a: int, reader: Reader, model: Model, planned: Outcome) -> None:
+    hood, setup, inputs = reader.hood, state.fixed.setup, np.flatnonzero(model.own)
+    if not len(inputs):
+        return
+    count, scale = reader.dynamics.samples, reader.dynamics.scale[hood.p + inputs]
+    holds = probes.holds_in_use(count, setup.settling)
+    noise = planned.swings.values / [reader.present.sum(), 1]
+    cost = noise[0] + abs(planned.rest.cost) / (hood.inner & reader.present).sum()
+    sizes = state.probe_size[a, :holds, : len(inputs)]
+    sizes[:] = probes.resized(
+        sizes,
+        largest=probes.largest_sizes(hood.zones[hood.me], setup.input_scale),
+        prices=model.loop.probe_prices(planned.swings, inputs, probes.MEMORIES[:holds]) / scale**2,
+        noise=noise,
+        cost=min(cost, reader.mean_cost()),
+        exact=reader.costs_are(Grade.EXACT),
+        settlings=count / min(setup.settle_steps or np.inf, probes.UNHINTED_SETTLING),
+    )
+    state.probe_size[a, holds:], state.probe_batch[0] = 0.0, -1
