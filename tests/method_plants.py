@@ -36,7 +36,8 @@ PLANTS = [
 def tables_for(method, episode_steps):
     """The method on the first plant that it accepts, with short episodes if its own are long."""
     quick = {"episode_steps": episode_steps, "step_size": 1e-4}
-    keys = quick if quick.keys() <= method_class(method).model_fields.keys() else {}
+    hints, known = {"input_scale": 0.3, "settle_steps": 3}, method_class(method).model_fields.keys()
+    keys = next((keys for keys in (quick, hints) if keys.keys() <= known), {})
     refusals = []
     for plant in PLANTS:
         tables = plant | {"learner": {"method": method, **keys}}

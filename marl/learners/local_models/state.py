@@ -103,6 +103,7 @@ class Fixed:
             neighbourhood(setup.team, setup.members, i, layout.observations, setup.features)
             for i in block.ids.tolist()
         ]
+        self.real_inputs = np.arange(block.low.shape[1]) < block.n_inputs[:, None]
         self.relay = Relay(block, setup.members, layout.members)
         self.own = np.arange(len(self.hoods)), np.array([hood.me for hood in self.hoods])
         self.ticks, self.samples = layout.field(records, "ticks"), layout.field(records, "samples")

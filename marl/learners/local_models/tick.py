@@ -26,7 +26,8 @@ def act(block: Block, state: State, tick: int, readings: Readings, inputs: Float
     wanted += state.bias
     for k in range(observation.shape[1]):  # in one order, however a block is padded
         wanted += state.gain[:, :, k] * observation[:, k, None]
-    np.minimum(np.maximum(wanted[:, :m], block.low), block.high, out=inputs)
+    limited = np.minimum(np.maximum(wanted[:, :m], block.low), block.high)
+    np.copyto(inputs, limited, where=state.fixed.real_inputs)
 
 
 def emit(block: Block, state: State, tick: int, payload: Floats) -> None:

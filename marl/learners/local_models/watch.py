@@ -43,7 +43,7 @@ def is_surprised(state: State, a: int, rows: Floats) -> bool:
         squares /= 1 + _leverage(state.evidence.sums[a], features, predictor)
     surprise = watch.surprise[a, :p]
     surprise += np.minimum(squares, _SPIKE).sum(0) - _ALLOWANCE * len(rows)
-    np.maximum(surprise, 0.0, surprise)
+    np.maximum(surprise, 0.0, out=surprise)
     if surprise.max() <= _ALARM:
         return False
     # The fit may only have lacked a term. If so, a new one explains old and new samples alike.
