@@ -7,6 +7,10 @@ class InputError(ValueError):
     """Bad input: exit status 2. The message names the file, the key and the cause."""
 
 
+class UntrustedCode(InputError):
+    """A scenario that was only to be read names code, which would have to run."""
+
+
 class RunError(RuntimeError):
     """A run that started and failed, for instance by diverging: exit status 1."""
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from marl.cli.run import Keys, assignment
+from marl.cli.run import Keys, Trust, assignment
 
 
 def evaluate(
@@ -23,12 +23,13 @@ def evaluate(
     seed: Annotated[int | None, Option(help="Of the noise.  [default: the run's, plus 1]")] = None,
     keys: Keys = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    trust: Trust = False,
 ) -> None:
     """Compare a learned policy, frozen, with a baseline on the same weather and noise."""
     from marl.experiments import evaluation
 
     overrides = dict(map(assignment, keys or ()))
     found = evaluation.evaluate(
-        run, scenario, baseline=baseline, steps=steps, seed=seed, overrides=overrides
+        run, scenario, baseline=baseline, steps=steps, seed=seed, overrides=overrides, trust=trust
     )
     print(json.dumps(found.plain(), indent=2) if as_json else found.summary())

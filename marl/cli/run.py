@@ -3,6 +3,7 @@
 import shlex
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ EXIT_STATUS = {"faulty": 1, "worse": 3}  # by the status of a result; failures h
 
 _SET = Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5.")
 Keys = Annotated[list[str] | None, _SET]
+Trust = Annotated[bool, Option("--trust", help="Run the code that the stored run names.")]
 ScenarioName = Annotated[str | None, Argument(help="A file or a built-in.  [default: four-zone]")]
 
 
@@ -38,15 +40,15 @@ def run(
     optimum: Annotated[
         bool | None, Option(help="Wait for exact costs and the optimum.  [default: if quick]")
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Learn controllers for a scenario, and write result.json and the history."""
     from marl.experiments.runner import Request, option_keys, perform
 
     _show_plant_logs()
     overrides = dict(map(assignment, keys or ())) | option_keys(engine, method, steps, seed, loss)
-    result, received = perform(
-        Request(scenario, overrides, out, resume, overwrite, optimum, True, always_saves=True)
-    )
+    request = Request(scenario, overrides, out, resume, overwrite, optimum, True, trust)
+    result, received = perform(replace(request, always_saves=True))
     with suppress(OSError):  # after a hang-up there is no terminal to tell
         print(result.summary(), flush=True)
         folder = shlex.quote(str(result.out))

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 from marl import wiring
 from marl.core.policy import Controller, affine, frozen
 from marl.errors import InputError, RunError
-from marl.experiments.record import RECORD_FILE, read_manifest
+from marl.experiments.record import RECORD_FILE
 from marl.experiments.result import Result
 from marl.experiments.rollout import Outcome, rollout
+from marl.experiments.stored_run import StoredRun
 from marl.experiments.wording import LABELS, duration, table
 from marl.learners import METHODS
 from marl.scenario import Scenario, Source, load
@@ -74,13 +75,15 @@ def evaluate(
     seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     traced_steps: int = 0,
+    trust: bool = False,
 ) -> Evaluation:
     """Run a learned policy, with no probing or learning, and a baseline on a simulated plant.
 
     The scenario defaults to the one that the run's folder records, and the baseline to the plant's
     own initial policy. The plant is the scenario's held-out one, if it has one. The seed defaults
     to the one after the scenario's, so that the noise is new to the policy. Each outcome keeps a
-    trace of its first `traced_steps` steps. Raises `InputError` or `RunError`.
+    trace of its first `traced_steps` steps. Code that only the record names runs only with `trust`.
+    Raises `InputError` or `RunError`.
     """
     if steps is not None and not 1 <= steps <= MAX_STEPS:
         raise InputError(f"steps: must be from 1 to {MAX_STEPS:,}, not {steps}")
@@ -88,8 +91,7 @@ def evaluate(
         raise InputError(f"seed: must be from 0 to 2**63 - 1, not {seed}")
     learned = _content(policy)
     if scenario is None:
-        scenario, earlier = _recorded(policy)
-        overrides = {**earlier, **(overrides or {})}
+        scenario = _recorded(policy, learned, trust)
     # Where learning began plays no part, and that file may be gone.
     loaded = load(scenario, {**(overrides or {}), "policy.start": None})
     held_out = wiring.build_held_out(loaded)
@@ -111,14 +113,20 @@ def evaluate(
     return Evaluation(loaded.name, held_out is not None, steps, seed, plant.dt_s, zones, *outcomes)
 
 
-def _recorded(policy: PolicySource) -> tuple[str, dict[str, Any]]:
-    """The scenario of the run that learned `policy`, and the keys that the run changed."""
+def _recorded(policy: PolicySource, content: Mapping[str, Any], trust: bool) -> Scenario:
+    """The scenario of the run that learned `policy`. A `Result` is of the caller's own run."""
     path = Path(policy) if isinstance(policy, str | os.PathLike) else getattr(policy, "out", None)
     folder = path.parent if path is not None and path.is_file() else path
-    manifest = read_manifest(folder) if folder and (folder / RECORD_FILE).exists() else None
-    if manifest is None or manifest.source is None:
+    is_own = isinstance(policy, Result)
+    has_record = folder is not None and (folder / RECORD_FILE).exists()
+    stored = StoredRun(folder, trust=trust or is_own) if folder and has_record else None
+    if stored is None or stored.manifest.source is None:
         raise InputError(f"{_label(policy)}: its scenario is not on record, so name one")
-    return manifest.source, manifest.overrides
+    return stored.for_evaluating(learner=not _is_affine(content))
+
+
+def _is_affine(content: Mapping[str, Any]) -> bool:
+    return content.get("affine", True) and not any(a.get("extras") for a in content["agents"])
 
 
 def _learning_plant(scenario: Scenario) -> tuple[Simulator, int]:
@@ -135,7 +143,8 @@ def _learning_plant(scenario: Scenario) -> tuple[Simulator, int]:
 def _content(source: PolicySource) -> Mapping[str, Any]:
     """The "agents" of a result, and its "method" if it names one."""
     if isinstance(source, Result):
-        return {"method": source.method, "agents": [agent.plain() for agent in source.agents]}
+        agents = [agent.plain() for agent in source.agents]
+        return {"method": source.method, "affine": source.method in METHODS, "agents": agents}
     try:
         return source if isinstance(source, Mapping) else read_result(Path(source))
     except ValueError as error:
@@ -157,16 +166,18 @@ def _frozen(
         zones = with_policy(plant.zones, content["agents"])
     except ValueError as error:
         raise InputError(f"{_label(source)}: {error}") from error
-    method = str(content.get("method"))
+    if _is_affine(content):
+        return zones, affine(zones)
+    method = str(content.get("method") or scenario.method)
     if isinstance(source, Result) and source.settings is not None:
         scenario = replace(scenario, method=method, settings=source.settings)
-    elif method in METHODS and method != scenario.method:
+    elif method != scenario.method:
+        if method not in METHODS:
+            raise InputError(f"{_label(source)}: name its method, {method!r}, in the scenario")
         scenario = load(scenario, {"learner.method": method})
-    if method != scenario.method and not any(zone.extras for zone in zones):
-        return zones, affine(zones)
     team = replace(wiring.build_team(scenario, plant), zones=zones)
     learner, block = wiring.build_learner(scenario, team), team.block(seed)
-    return zones, frozen(learner, block, learner.init(block)) if learner.apply else affine(zones)
+    return zones, frozen(learner, block, learner.init(block))
 
 
 def _label(source: PolicySource) -> str:

@@ -20,7 +20,7 @@ from marl.files import check_version, write_file
 from marl.runtime.checkpoint import nested, section
 from plant_adapters.interface import Floats, Ints
 
-VERSION = 1
+VERSION = 2
 RECORD_FILE, HISTORY_FILE, CURVE_FILE = "run.json", "history.npz", "history.csv"
 _MAX_EVENTS = 1000
 
@@ -39,6 +39,8 @@ class RunManifest:
     planned_steps: int
     status: str = "running"  # or "finished", "interrupted" or "failed"
     events: list[dict[str, Any]] = field(default_factory=list)  # each has step, kind and text
+    # The SHA-256 of the scenario's file and of those that it names. Format 1 has none.
+    files: dict[str, str | None] | None = None
 
     def note(self, step: int, kind: str, text: str) -> None:
         """Add an event. Past the limit, the first half stays and the second half moves on."""

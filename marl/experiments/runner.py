@@ -1,10 +1,9 @@
 """`marl.run`: from a scenario and its options to a result, and the files that go with it."""
 
-import json
 import os
 import signal
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +15,11 @@ from marl.errors import InputError, RunError
 from marl.experiments import folder
 from marl.experiments.history import POINTS
 from marl.experiments.progress import progress_bar
-from marl.experiments.record import RunManifest, read_manifest
+from marl.experiments.record import RunManifest
 from marl.experiments.result import Result
 from marl.experiments.scoring import Scorer
 from marl.experiments.session import Session
+from marl.experiments.stored_run import StoredRun, new_manifest
 from marl.runtime.interrupts import Interrupts
 from marl.scenario import Scenario, Source, load
 from marl.sim.job import Engine, Job
@@ -39,6 +39,7 @@ class Request:
     overwrite: bool = False
     optimum: bool | None = None
     progress: bool = False
+    trust: bool = False
     always_saves: bool = False  # under runs/, if there is no `out`
     points: int = POINTS  # in the history
 
@@ -58,17 +59,19 @@ def run(
     overwrite: bool = False,
     optimum: bool | None = None,
     progress: bool = False,
+    trust: bool = False,
 ) -> Result:
     """Learn on a built-in scenario, a TOML file, a dict of tables, a `Scenario` or a plant.
 
     The options are those of `marl run`, with a networkx `graph` for the network and any dotted
     keys as `overrides`. Files are written only given `out`, or for a live plant. Ctrl-C returns
     what was learned so far, with a warning, and so does a run that ends worse than it began.
-    Raises `InputError` or `RunError`.
+    With `trust`, resuming runs the code that the record names. Raises `InputError` or `RunError`.
     """
     keys = {**(overrides or {}), **option_keys(engine, method, steps, seed, loss, graph)}
     path = None if out is None else Path(out)
-    result, received = perform(Request(scenario, keys, path, resume, overwrite, optimum, progress))
+    request = Request(scenario, keys, path, resume, overwrite, optimum, progress, trust)
+    result, received = perform(request)
     if received not in (None, signal.SIGINT):
         signal.raise_signal(received)  # the plant is released, and the caller's handler is back
     if received is not None:
@@ -94,13 +97,15 @@ def perform(request: Request) -> tuple[Result, int | None]:
     """The result, and the signal that came during the run, if any."""
     if request.resume and request.overwrite:
         raise InputError("--resume and --overwrite exclude each other")
-    earlier = None
-    if request.resume:
-        request, earlier = _resumed(request)
     source = DEFAULT_SCENARIO if request.scenario is None else request.scenario
-    scenario = load(source, request.overrides)
-    if earlier is not None and scenario.origin == earlier.source:
-        scenario = replace(scenario, folder=Path(earlier.folder))
+    overrides, events = request.overrides, []
+    if request.resume:
+        stored = StoredRun(request.out or folder.latest(load(source).name), trust=request.trust)
+        scenario = stored.for_resuming(request.scenario, overrides)
+        overrides, events = {**stored.manifest.overrides, **overrides}, stored.manifest.events
+        request = replace(request, out=stored.folder)
+    else:
+        scenario = load(source, overrides)
     with ExitStack() as stack:
         out, job = request.out, None
         if out is None and not request.always_saves:
@@ -109,63 +114,11 @@ def perform(request: Request) -> tuple[Result, int | None]:
             reuse = request.resume or request.overwrite
             out = stack.enter_context(folder.claimed(out, scenario.name, reuse=reuse))
             job = wiring.build_job(scenario, scenario.run.seed, out)
-        manifest = _manifest(scenario, job, request, earlier)
+        manifest = replace(new_manifest(scenario, job, overrides), events=events)
         try:
             return _learn(scenario, job, manifest, replace(request, out=out))
         except PlantError as error:
             raise RunError(f"{scenario.source}: the plant failed: {error}") from error
-
-
-def _resumed(request: Request) -> tuple[Request, RunManifest]:
-    """The request, with what it leaves out taken from the earlier run, and that run's manifest."""
-    source = request.scenario
-    out = request.out or folder.latest(load(DEFAULT_SCENARIO if source is None else source).name)
-    earlier = read_manifest(out)
-    if source is None and earlier.source is None:
-        raise InputError(f"{out}: its scenario was made in Python, so pass that again to resume")
-    overrides = {**earlier.overrides, **request.overrides}
-    source = earlier.source if source is None else source
-    return replace(request, scenario=source, overrides=overrides, out=out), earlier
-
-
-def _manifest(
-    scenario: Scenario, job: Job, request: Request, earlier: RunManifest | None
-) -> RunManifest:
-    manifest = RunManifest(
-        name=scenario.name,
-        source=scenario.origin,
-        folder=str(scenario.folder),
-        overrides={key: value for key, value in request.overrides.items() if _is_plain(value)},
-        scenario=scenario.resolved(),
-        agents=[zone.name for zone in job.team.zones],
-        dt_s=job.plant.dt_s,
-        planned_steps=wiring.run_length(scenario, job),
-    )
-    if earlier is not None:
-        for key, then, now in _differences(earlier.scenario, manifest.scenario):
-            if key != "run.steps":
-                raise InputError(
-                    f"{request.out}: cannot resume, because {key} was {then!s:.60} and is now"
-                    f" {now!s:.60}; to go on from its policy, name it as [policy] start"
-                )
-        manifest.events = earlier.events
-    return manifest
-
-
-def _is_plain(value: Any) -> bool:
-    try:
-        json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _differences(then: Any, now: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(then, dict) and isinstance(now, dict):
-        for name in then | now:
-            yield from _differences(then.get(name), now.get(name), f"{key}.{name}".lstrip("."))
-    elif then != now:
-        yield key, then, now
 
 
 def _engine(scenario: Scenario, job: Job, request: Request) -> Engine:

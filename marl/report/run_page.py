@@ -13,6 +13,7 @@ from marl.errors import InputError
 from marl.experiments.history import History
 from marl.experiments.record import HISTORY_FILE, RECORD_FILE, Record, RunManifest, read_record
 from marl.experiments.result import Result
+from marl.experiments.stored_run import StoredRun
 from marl.report.page import Grid, Report, Section
 from marl.report.story import Event, LinkLosses, Story, ratio
 from marl.report.team_page import team_page
@@ -28,7 +29,7 @@ def run_page(folder: Path, options: Options) -> Report:
     if len(manifest.agents) != history.team_size:
         raise InputError(f"{folder}: its {RECORD_FILE} and {HISTORY_FILE} are of different runs")
     steps = int(history.steps[-1])
-    twin = Twin(manifest.scenario, Path(manifest.folder), steps, options)
+    twin = _twin(folder, steps, options)
     result = _result(folder, manifest, steps)
     policies = result.get("agents") or _traced_policies(history, manifest.agents, twin.zones)
     can_replay = len(policies) == len(manifest.agents) and steps and manifest.status != "failed"
@@ -73,6 +74,19 @@ def result_page(result: Result, options: Options) -> Report:
     facts = _facts(len(result.agents), result.method, result.engine, result.seed, result.status)
     note = "This run was not saved. With out=, its report also shows links, events and a replay."
     return team_page(story, result.scenario, facts, [*result.warnings(), *result.notes, note])
+
+
+def _twin(folder: Path, steps: int, options: Options) -> Twin:
+    """A plant whose files have changed is not the run's, and is not shown."""
+    stored = StoredRun(folder)
+    tables, home = stored.manifest.scenario, Path(stored.manifest.folder)
+    try:
+        stored.check_files({name: keys for name, keys in tables.items() if name != "policy"})
+    except InputError as error:
+        twin = Twin({}, home, steps, options)
+        twin.notes.append(f"The plant is not rebuilt. {error}.")
+        return twin
+    return Twin(tables, home, steps, options)
 
 
 def _facts(agents: int, method: str, engine: str, seed: int, status: str) -> list[str]:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeAlias
@@ -12,10 +13,10 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 
 from marl.core.learner import Method
-from marl.errors import InputError
+from marl.errors import InputError, UntrustedCode
 from marl.files import parse_toml
 from marl.learners import DEFAULT_METHOD, METHODS, method_class
-from marl.scenario.code import importable
+from marl.scenario.code import check_allowed, code_of, importable
 from marl.scenario.kinds import KINDS, PlantKind
 from marl.scenario.tables import Network, Policy, RunSettings
 from marl.scenario.validation import KeyProblem, respelled, spelled, suggestion, validated
@@ -38,6 +39,7 @@ _TOP_KEYS = ("version", "plant", *PLANT_LISTS, "learner", *TABLES)
 HINTS = ("input_scale", "settle_steps")
 
 Source: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Scenario | Simulator | LivePlant"
+_Finder = Callable[[Any], tuple[str, type[Method]]]  # a method's name and class, as `_method` does
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,11 @@ class Scenario(_Document):
         others = {key: _plain(getattr(self, key)) for key in TABLES}
         return {"version": VERSION, "plant": plant, **lists, "learner": learner, **others}
 
+    def code(self) -> set[str]:
+        """The references to a user's code that running it loads."""
+        own_method = [self.method] if self.method not in METHODS else []
+        return {*own_method, *code_of(self.plant, self.folder)}
+
     @contextmanager
     def blaming(self, table: str = "", keys: Collection[str] = ()) -> Iterator[None]:
         """Turn a `ValueError` into an `InputError` that names this file and `table`.
@@ -96,21 +103,43 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in BUILTIN.glob("*.toml"))
 
 
-def load(source: Source = "four-zone", overrides: Mapping[str, Any] | None = None) -> Scenario:
+def load(
+    source: Source = "four-zone",
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    allowed_code: Collection[str] | None = None,
+    default_method: str | None = None,
+    folder: Path | None = None,
+) -> Scenario:
     """Read and check a built-in name, a TOML file, a dict of tables or a plant, or `InputError`.
 
     `overrides` sets dotted keys such as "faults.loss" or "agent.0.gain"; None removes one. Setting
     "learner.method" drops the scenario's keys that belong to other methods only.
+
+    Loading a scenario, and building its plant, runs the code that it names. Given `allowed_code`,
+    such as (), any other reference raises `UntrustedCode` first. `default_method` serves if the
+    scenario names none, and `folder` holds the files that a dict or a built-in names.
     """
     document = _read(source)
+    if folder is not None and document.origin in (None, document.name):
+        document = replace(document, folder=folder)
+    method = partial(_method, folder=document.folder, allowed=allowed_code)
     try:
         tables = respelled(document.tables, _TOP_KEYS, ())
         _check_version(tables.get("version", VERSION))
+        if default_method is not None:
+            learner = respelled(tables.get("learner", {}), ["method"], ("learner",))
+            tables["learner"] = {"method": default_method, **learner}
         for key, value in sorted((overrides or {}).items(), key=lambda o: o[0] != "learner.method"):
             if key == "learner.method":
-                tables["learner"] = _switched(tables.get("learner", {}), value, document.folder)
+                tables["learner"] = _switched(tables.get("learner", {}), value, method)
             tables = _overridden(tables, key.split("."), value, ())
-        return _scenario(replace(document, tables=tables))
+        scenario = _scenario(replace(document, tables=tables), method)
+        for reference in () if allowed_code is None else code_of(scenario.plant, scenario.folder):
+            check_allowed(reference, allowed_code)
+        return scenario
+    except UntrustedCode as error:
+        raise UntrustedCode(f"{document.source}: {error}") from None
     except ValueError as error:
         raise InputError(f"{document.source}: {error}") from error
 
@@ -169,7 +198,7 @@ def _overridden(node: Any, parts: list[str], value: Any, place: tuple[str, ...])
     return table
 
 
-def _method(given: Any, folder: Path) -> tuple[str, type[Method]]:
+def _method(given: Any, folder: Path, allowed: Collection[str] | None) -> tuple[str, type[Method]]:
     """A method's name and class, from its name, a reference to a user's class, or that class."""
     place = ("learner", "method")
     if isinstance(given, type) and issubclass(given, Method):
@@ -179,26 +208,28 @@ def _method(given: Any, folder: Path) -> tuple[str, type[Method]]:
     name: str = spelled(given, METHODS)
     if name not in METHODS and ":" not in name:
         raise KeyProblem(place, f"unknown method {name!r}; {suggestion(name, METHODS)}")
+    if name not in METHODS:
+        check_allowed(name, allowed)
     try:
         return name, method_class(importable(name, folder))
     except (ValueError, SyntaxError) as error:
         raise KeyProblem(place, str(error)) from error
 
 
-def _switched(learner: Any, method: Any, folder: Path) -> dict[str, Any]:
+def _switched(learner: Any, method: Any, find: _Finder) -> dict[str, Any]:
     """`learner` without the keys that other methods take and `method` does not."""
     table = respelled(learner, ["method"], ("learner",))
     former = table.pop("method", DEFAULT_METHOD)
-    wanted = {*_method(method or DEFAULT_METHOD, folder)[1].model_fields, *HINTS}
+    wanted = {*find(method or DEFAULT_METHOD)[1].model_fields, *HINTS}
     for other in (former, *METHODS):
         if table.keys() <= wanted:
             break
-        foreign = _method(other, folder)[1].model_fields.keys() - wanted
+        foreign = find(other)[1].model_fields.keys() - wanted
         table = {key: value for key, value in table.items() if spelled(key, foreign) not in foreign}
     return table
 
 
-def _scenario(document: _Document) -> Scenario:
+def _scenario(document: _Document, find: _Finder) -> Scenario:
     tables, read = document.tables, vars(document)
     for key in tables:
         if key not in _TOP_KEYS:
@@ -206,7 +237,7 @@ def _scenario(document: _Document) -> Scenario:
     kind, plant = _plant(tables)
     learner = respelled(tables.get("learner", {}), ["method"], ("learner",))
     given = learner.get("method", plant.default_method or DEFAULT_METHOD)
-    method, model = _method(given, document.folder)
+    method, model = find(given)
     settings = _settings(model, learner, plant.learner_defaults(method))
     others: dict[str, Any] = {
         key: validated(model, tables.get(key, {}), (key,)) for key, model in TABLES.items()

@@ -7,8 +7,8 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from marl.experiments.runner import DEFAULT_SCENARIO, option_keys
 from marl.experiments.sweep_result import Cell, Outcomes, Plan, Sweep
 from marl.files import write_file
 from marl.scenario import Scenario, Source, load
+from marl.scenario.named_files import digest_of, named_files
 from marl.sweeps.workers import Task, outcomes
 from plant_adapters.interface import LivePlant
 
@@ -130,26 +131,13 @@ def _digest(scenario: Scenario) -> str:
     """Changes with whatever could change a run: a key, a file that one names, a Python object."""
     resolved = scenario.resolved()
     digest = hashlib.sha256(json.dumps(resolved, sort_keys=True).encode())
-    for text in _texts(resolved):
-        module = text.rpartition(":")[0]
-        for name in (text, f"{text}/result.json", module, f"{module}.py"):
-            if os.path.isfile(scenario.folder / name):
-                with suppress(OSError), (scenario.folder / name).open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
+    for name in named_files(resolved, scenario.folder):
+        digest.update(bytes.fromhex(digest_of(scenario.folder / name) or ""))
     try:
         json.dumps(scenario.tables)
     except TypeError:
         digest.update(_pickled(scenario.tables))
     return digest.hexdigest()[:24]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    """Every text in nested lists and tables."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _pickled(value: object) -> bytes:
