@@ -151,7 +151,7 @@ def _search(standard: Floats, costs: Floats, first: _Trial, penalty: Floats, mos
         again = _trial(standard, costs, _reweighed(last, costs), last.variables)
         best, last = again if best is last else best, again
         terms = _terms(len(last.variables) + 1)
-        work += (1 + _TRIED) * n * terms**2 / 2
+        work += n * (terms + RUN_STEPS) * ((1 + _TRIED) * terms / 2 + standard.shape[1] / 2)
         if last.exact or len(last.variables) >= most or n < 1.25 * terms + 4 or work > _WORK:
             break
         gains = {}
@@ -160,7 +160,8 @@ def _search(standard: Floats, costs: Floats, first: _Trial, penalty: Floats, mos
             ratio = last.misfit * (n - terms) / (trial.misfit * (n - last.terms) + 1e-300)
             gains[n * np.log(ratio) - penalty[candidate]] = trial
         added = terms - last.terms
-        if not gains or max(gains) < added:
+        # With samples to spare, a variable that is needed earns well over its terms.
+        if not gains or max(gains) < added * (1 if n < 8 * terms else 3):
             break
         last, lead = gains[max(gains)], lead + max(gains) - added * (np.log(n) - 1)
         if lead > 0:

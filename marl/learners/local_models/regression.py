@@ -5,6 +5,7 @@ import numpy as np
 from plant_adapters.interface import Bools, Floats, Ints
 
 ALWAYS = -1e9  # a penalty that keeps a feature in
+_LENIENCE = 7.0  # the most that is taken off a penalty on entry
 ROUNDING = 1e-10  # a share of a variance below this is rounding error
 
 
@@ -13,9 +14,9 @@ def select(gram: Floats, cross: Floats, count: float, penalty: Floats, most: int
 
     `gram` (d, d) and `cross` (r, d) are correlations over `count` samples. A feature stays if
     twice the log likelihood that it adds is above its `penalty` (r, d). Features enter one by one
-    at a third of that, since some help only in pairs, and the idle ones then leave.
+    for less, since some help only in pairs, and the idle ones then leave.
     """
-    chosen = _forward(gram, cross, count, penalty, most)
+    chosen = _forward(gram, cross, count, np.maximum(penalty / 3, penalty - _LENIENCE), most)
     rows = np.arange(len(cross))
     while True:
         columns, used = listed(chosen)
@@ -63,7 +64,7 @@ def _forward(gram: Floats, cross: Floats, count: float, penalty: Floats, most: i
     for k in range(most):
         explained = np.where(novel > 10 * ROUNDING, cross * cross / np.maximum(novel, ROUNDING), 0)
         after = np.maximum(left[:, None] - explained, ROUNDING)
-        worth = (count - 2 - k) * np.log(left[:, None] / after) - penalty / 3
+        worth = (count - 2 - k) * np.log(left[:, None] / after) - penalty
         worth[explained == 0] = -1.0
         best = worth.argmax(1)
         taken = worth[rows, best] > 0
