@@ -25,6 +25,7 @@ COMMANDS = {
     "agent": "marl.cli.site:agent",
     "plant": "marl.cli.site:plant",
     "status": "marl.cli.site:status",
+    "trial": "marl.cli.site:trial",
     "pause": "marl.cli.site:pause",
     "resume": "marl.cli.site:resume",
     "freeze": "marl.cli.site:freeze",

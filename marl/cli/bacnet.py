@@ -48,7 +48,7 @@ def release(
 
 
 def check(scenario: SiteFile) -> None:
-    """Read every point of a BACnet site, write nothing, and say what a run would do."""
+    """Say what a run would do and has to gain. On a BACnet site, read every point to tell."""
     import asyncio
 
     from marl.cli import listings
@@ -59,7 +59,8 @@ def check(scenario: SiteFile) -> None:
     loaded = load(scenario)
     plant = _bacnet_plant(loaded, None)
     if plant is None:
-        raise InputError(f'{loaded.source}: plant.kind: only "bacnet" has points to check')
+        print("\n".join(_simulated_prospects(loaded)))
+        return
     steps = run_length(loaded, build_job(loaded, loaded.run.seed))
     with loaded.blaming("plant", ["bind"]):
         zones = asyncio.run(survey(plant))
@@ -74,7 +75,7 @@ def check(scenario: SiteFile) -> None:
 
 def emulate(
     scenario: Annotated[
-        str, Argument(help='A scenario with kind = "thermostat".')
+        str, Argument(help='A scenario of kind "thermostat" or "energyplus".')
     ] = "four-thermostats",
     port: Annotated[
         int, Option(min=0, max=65000, help="The first device's UDP port; 0 for any free ones.")
@@ -101,7 +102,7 @@ def emulate(
         Option(min=9600, max=115_200, help="Put the devices on an MS/TP trunk behind a router."),
     ] = None,
 ) -> None:
-    """Serve simulated thermostats as BACnet/IP devices on loopback, until Ctrl-C."""
+    """Serve a simulated building as BACnet/IP devices on loopback, until Ctrl-C."""
     import asyncio
 
     from marl.cli.emulation import Emulation, serve
@@ -128,6 +129,30 @@ def _own_zones(scenario: Path) -> list[str] | None:
         return None
     site = read_site(beside[0])
     return [agent.name for agent in site.agent if agent.host == site.holder]
+
+
+def _simulated_prospects(scenario: "Scenario") -> list[str]:
+    from marl.scenario.kinds.setpoints import SimulatedBuilding
+    from marl.wiring import plant_context
+    from plant_adapters.buildings import prospects
+    from plant_adapters.buildings.objective import ComfortBand
+    from plant_adapters.interface import PlantError
+
+    kind = scenario.plant
+    if isinstance(kind, SimulatedBuilding):
+        with scenario.blaming("plant", type(kind).model_fields):
+            plant = kind.direct(plant_context(scenario, None))
+        if isinstance(plant.objective, ComfortBand):
+            week = prospects.week_as_found(plant.building)
+            try:
+                zones = prospects.prospects(plant.objective, week, whole_week=True)
+            except PlantError as error:
+                raise RunError(str(error)) from error
+            return prospects.in_words(plant.building.names, zones)
+    raise InputError(
+        f'{scenario.source}: plant.kind: only "bacnet", or a building with an [objective], has '
+        "anything to check"
+    )
 
 
 def _bacnet_plant(scenario: "Scenario", out: Path | None) -> "BacnetPlant | None":

@@ -8,6 +8,7 @@ from plant_adapters.bacnet.commissioning.discovery import FoundDevice
 from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
 from plant_adapters.bacnet.commissioning.survey import Finding, ZoneSurvey
 from plant_adapters.bacnet.plant import BacnetPlant
+from plant_adapters.buildings import prospects
 from plant_adapters.files.text import printable
 from plant_adapters.units import DAY_S
 
@@ -56,6 +57,11 @@ def check_report(plant: BacnetPlant, zones: Sequence[ZoneSurvey], steps: int) ->
             f" Only occupied time counts: at {_OFFICE_HOURS} hours a week, allow "
             f"{days * 7 * 24 / _OFFICE_HOURS:.0f} days."
         )
+    if expected := [zone.prospect for zone in zones if zone.prospect]:
+        sentences = prospects.in_words([zone.name for zone in zones], expected)
+        if not plant.setups[0].electricity:
+            sentences.append("There is no electricity_meter, so the zones' effort stands in.")
+        estimate = "\n".join(map(printable, sentences))
     writing = (
         f"A run writes at priority {safety.priority}, at most {safety.max_writes_per_day} times a "
         "day to each point."

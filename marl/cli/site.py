@@ -122,6 +122,16 @@ def revert(
     _order(bundle, "revert", zones, timeout, "reverted from their next step", to)
 
 
+def trial(
+    bundle: OperatorBundle,
+    stop: Annotated[bool, Option("--stop", help="End the trial, and control every day.")] = False,
+    timeout: Timeout = _TIMEOUT_S,
+) -> None:
+    """Alternate days of our control with days as found, at random, for marl report to compare."""
+    action, outcome = ("stop-trial", "out of") if stop else ("start-trial", "in")
+    _order(bundle, action, None, timeout, f"{outcome} the trial")
+
+
 def _order(
     bundle: Path,
     action: str,

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from marl import wiring
 from marl.core.policy import Controller, affine, frozen
 from marl.errors import InputError, RunError
+from marl.experiments.bills import months
 from marl.experiments.record import RECORD_FILE
 from marl.experiments.result import Result
 from marl.experiments.rollout import Outcome, rollout
@@ -17,7 +18,9 @@ from marl.experiments.wording import LABELS, duration, table
 from marl.learners import METHODS
 from marl.scenario import Scenario, Source, load
 from marl.scenario.fields import MAX_STEPS
+from marl.scenario.kinds.setpoints import BAND_METHOD
 from marl.scenario.start import read_result, with_policy
+from plant_adapters.buildings.record import Bill
 from plant_adapters.interface import PlantError, Simulator, ZoneSpec
 
 # A run's result, its folder, its result.json, or the content of one.
@@ -42,17 +45,24 @@ class Evaluation:
 
     @property
     def saving(self) -> float | None:
-        """The share of the baseline's cost that the policy saves."""
-        before = self.baseline.cost
-        return (before - self.policy.cost) / abs(before) if before else None
+        """The share that the policy saves of the baseline's bill, or failing that, its cost."""
+        before, after = self.baseline.cost, self.policy.cost
+        if self.policy.bill and self.baseline.bill and self.baseline.bill.bill > 0:
+            before, after = self.baseline.bill.bill, self.policy.bill.bill
+        return (before - after) / abs(before) if before else None
 
     def plain(self) -> dict[str, Any]:
         """The figures that are known, as result.json holds them."""
         figures = {
             prefix + key: getattr(outcome, key)
             for key in LABELS
+            if key not in Bill._fields
             for prefix, outcome in (("", self.policy), ("baseline_", self.baseline))
         }
+        if self.policy.bill and self.baseline.bill:
+            metered = months([self.policy.bill], [self.baseline.bill])[0]
+            # Under a comfort band, the cost per step leaves out comfort and the demand charge.
+            figures = {**metered, **(figures if self.policy.comfort_cost is not None else {})}
         figures |= {"saving": self.saving, "steps": self.steps, "seed": self.seed}
         return {key: value for key, value in figures.items() if value is not None}
 
@@ -94,6 +104,8 @@ def evaluate(
         scenario = _recorded(policy, learned, trust)
     # Where learning began plays no part, and that file may be gone.
     loaded = load(scenario, {**(overrides or {}), "policy.start": None})
+    if loaded.method == BAND_METHOD and "objective" not in loaded.tables and _is_affine(learned):
+        loaded = load(loaded, {"learner.method": "local-q"})  # gains are for the quadratic cost
     held_out = wiring.build_held_out(loaded)
     plant, usual_steps = held_out or _learning_plant(loaded)
     seed = loaded.run.seed + 1 if seed is None else seed

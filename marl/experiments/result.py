@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from marl.core.learner import Method
 from marl.core.policy import AgentPolicy
+from marl.experiments import bills
+from marl.experiments.bills import Month
 from marl.experiments.history import History
 from marl.experiments.wording import duration, table
 from marl.scenario.start import RESULT_VERSION
@@ -49,6 +51,7 @@ class Result:
     history: History = field(metadata={"stored": False})
     out: Path | None = field(metadata={"stored": False})
     settings: Method | None = field(default=None, metadata={"stored": False})  # the method's keys
+    bills: Sequence[Month] = ()  # of a building
 
     @property
     def gains(self) -> list[Floats]:
@@ -67,15 +70,17 @@ class Result:
         """This result, with the status "worse" after harm, or "faulty" after a zone's fault."""
         if self.status == "finished" and self.troubles:
             return replace(self, status="faulty")
-        harmed = self.status == "finished" and is_worse(self.cost_before, self.cost_after)
-        return replace(self, status="worse") if harmed else self
+        harmed = is_worse(self.cost_before, self.cost_after) or bills.is_worse(self.bills)
+        return replace(self, status="worse") if harmed and self.status == "finished" else self
 
     def warnings(self) -> list[str]:
         """What went wrong in a run that did not fail."""
         found = [f"FAULT: {printable(trouble)}." for trouble in self.troubles[:_MOST_NAMED]]
         if len(self.troubles) > _MOST_NAMED:
             found.append(f"{len(self.troubles) - _MOST_NAMED:,} more zones have a fault.")
-        if self.status == "worse":
+        if self.status == "worse" and bills.is_worse(self.bills):
+            found.append("WORSE: the building was less comfortable, or much dearer, than as found.")
+        elif self.status == "worse":
             found.append("WORSE: the learned policy costs over 10% more than the first one did.")
         if self.first_unstable_step is not None:
             found.append(f"A policy on the way was unstable, at step {self.first_unstable_step:,}.")
@@ -93,6 +98,8 @@ class Result:
         agents = keys.pop("agents")
         if self.evaluation is None:
             del keys["evaluation"]
+        if not self.bills:
+            del keys["bills"]
         encode = json.JSONEncoder(allow_nan=False).encode
         head = {"version": RESULT_VERSION, **keys, "gap": self.gap, "warnings": self.warnings()}
         lines = "".join(f"  {encode(key)}: {encode(value)},\n" for key, value in head.items())
@@ -126,7 +133,9 @@ class Result:
         lines = [f"  {label:{width}}  {text}" for label, text in rows]
         if self.evaluation is not None:
             lines += ["Frozen, on held-out conditions:", *table(self.evaluation)]
-        return "\n".join([title, *lines, *self.warnings(), *self.notes])
+        return "\n".join(
+            [title, *bills.bill_lines(self.bills), *lines, *self.warnings(), *self.notes]
+        )
 
     def _cost_rows(self) -> list[tuple[str, str]]:
         if self.cost_before is None or self.cost_after is None:

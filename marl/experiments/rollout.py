@@ -8,6 +8,9 @@ import numpy as np
 from marl.core.policy import Controller
 from marl.core.team import padded
 from marl.errors import RunError
+from marl.experiments.bills import whole
+from plant_adapters.buildings.objective import ComfortBand
+from plant_adapters.buildings.record import Bill, record_of
 from plant_adapters.interface import Floats, Ints, Metered, Readings, Simulator
 
 MAX_TRACED_STEPS = 20_000
@@ -36,6 +39,7 @@ class Outcome:
     energy_kwh: float | None = None
     peak_kw: float | None = None  # the highest mean over one step
     discomfort_kh: float | None = None  # kelvin-hours from the target, summed over occupied zones
+    bill: Bill | None = None  # of a building with meters or a comfort band
 
 
 def rollout(
@@ -73,6 +77,10 @@ def rollout(
                 trace.inputs[step] = readings.applied[trace.zones]
                 trace.cost[step] = cost.sum()
     mean = float(zone_cost.sum())
+    record = record_of(plant)
+    bill = whole(record.bills()) if record and record.bills() else None
+    if record and isinstance(record.objective, ComfortBand):
+        return Outcome(mean, zone_cost, trace, bill=bill)
     if meter is None or plant.dt_s is None:
         return Outcome(mean, zone_cost, trace)
     step_h, comfort = plant.dt_s / 3600, comfort_sum / steps
@@ -85,6 +93,7 @@ def rollout(
         energy_kwh=power_sum * step_h,
         peak_kw=peak_kw,
         discomfort_kh=discomfort_sum * step_h,
+        bill=bill,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from marl import wiring
 from marl.analysis.stability import instability
 from marl.errors import InputError, RunError
-from marl.experiments import folder
+from marl.experiments import bills, folder
 from marl.experiments.evaluation import evaluate
 from marl.experiments.history import History
 from marl.experiments.progress import Progress
@@ -21,8 +21,13 @@ from marl.experiments.scoring import Scorer
 from marl.files import write_file
 from marl.runtime import checkpoint
 from marl.runtime.interrupts import Interrupts
+from marl.scenario.kinds.comfort import tariff_in
+from marl.scenario.kinds.setpoints import SetpointKind, SimulatedBuilding
 from marl.scenario.start import RESULT_FILE
 from marl.sim.job import Engine, Snapshot
+from plant_adapters.buildings.record import record_of
+from plant_adapters.buildings.trend import TREND_FILE, append_trend, cut_trend, read_trend
+from plant_adapters.buildings.trial import days_of
 from plant_adapters.interface import LivePlant, PlantError
 from plant_adapters.linear.plant import LinearPlant
 
@@ -46,6 +51,9 @@ class Session:
         self._valid = np.ones(len(self.job.team.zones), np.bool_)  # at the last look
         self._next_save_s = 0.0
         self._owns_folder = False
+        self._building = record_of(self.job.plant)
+        if self._building is not None:
+            self._building.keeps_rows = out is not None
 
     @property
     def finished(self) -> bool:
@@ -63,6 +71,8 @@ class Session:
         if steps > self._manifest.planned_steps:
             raise InputError(f"{self.out}: has done {steps:,} steps already, more than --steps")
         self._owns_folder = True
+        if self._building is not None and self.out is not None:
+            cut_trend(self.out, steps)
         self._note_if_good()
         self._manifest.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
         self.notes += [saved.warning] if saved.warning else []
@@ -99,8 +109,12 @@ class Session:
         try:
             if self.finished and wiring.build_held_out(scenario):
                 result = replace(result, evaluation=evaluate(result, scenario).plain())
-            result = self._compared(result)
-        except RunError as error:
+            result = self._with_bills(result)
+            if not (isinstance(scenario.plant, SetpointKind) and scenario.plant.objective):
+                result = self._compared(result)
+            else:  # whose cost per step leaves out comfort and the demand charge
+                result = replace(result, running_cost=None)
+        except (PlantError, RunError) as error:
             raise self._failure(error) from error
         figures = scenario.plant.figures(self.job.plant, self.latest)
         figures = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
@@ -108,6 +122,20 @@ class Session:
         way_back = [self._keep_last_good()] if result.status == "worse" else []
         result = replace(result, notes=[*way_back, *result.notes, *scorer.notes])
         self._write(RESULT_FILE, result)
+        return result
+
+    def _with_bills(self, result: Result) -> Result:
+        """A simulated building lives the same days again as found. A real one has its trend."""
+        kind = self.scenario.plant
+        if isinstance(kind, SimulatedBuilding) and self._building and self.finished:
+            if ours := self._building.bills():
+                plant = kind.direct(wiring.plant_context(self.scenario, None))
+                found = bills.bills_as_found(plant, self.job.seed, result.steps)
+                return replace(result, bills=bills.months(ours, found))
+        elif isinstance(self.job.plant, LivePlant) and self.out is not None:
+            tariff = tariff_in(self._manifest.scenario)
+            days = days_of(read_trend(self.out), tariff)
+            return replace(result, bills=bills.months(bills.measured_bills(days, tariff)))
         return result
 
     def _compared(self, result: Result) -> Result:
@@ -283,6 +311,11 @@ class Session:
                 folder.clear(self.out, agents=not isinstance(self.job.plant, LivePlant))
                 self._owns_folder = True
             write_record(self.out, self._record())
+            try:
+                if self._building is not None:
+                    append_trend(self.out, self._building.take_rows())
+            except OSError as error:
+                raise RunError(f"cannot write {self.out / TREND_FILE}: {error.strerror}") from error
             arrays = checkpoint.nested("engine", self._engine.save())
             arrays |= checkpoint.nested("history", self.history.arrays())
             checkpoint.write(self.out / folder.CHECKPOINT_FILE, arrays, {})

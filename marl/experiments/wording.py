@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from marl.experiments import bills
+
 LABELS = {
+    **bills.LABELS,
     "cost": "Cost per step",
     "comfort_cost": "  of comfort",
     "effort_cost": "  of effort",
-    "energy_kwh": "Energy, kWh",
-    "peak_kw": "Peak, kW",
+    "energy_kwh": "Heat moved, kWh",
+    "peak_kw": "Peak heat, kW",
     "discomfort_kh": "Discomfort, K·h",
 }
 
@@ -27,9 +30,9 @@ def rows(figures: Mapping[str, Any]) -> Iterator[tuple[str, str, float, float, s
 
 def table(figures: Mapping[str, Any]) -> list[str]:
     """The lines that set the policy beside the baseline, from `Evaluation.plain`."""
-    lines = [f"  {'':16}{'Baseline':>12}{'Policy':>12}{'Change':>10}"]
+    lines = [f"  {'':24}{'Baseline':>12}{'Policy':>12}{'Change':>10}"]
     for _, label, before, after, change in rows(figures):
-        lines.append(f"  {label:16}{before:12,.5g}{after:12,.5g}{change:>10}".rstrip())
+        lines.append(f"  {label:24}{before:12,.5g}{after:12,.5g}{change:>10}".rstrip())
     return lines
 
 

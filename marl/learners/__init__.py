@@ -9,6 +9,7 @@ DEFAULT_METHOD = "local-q"
 METHODS = {
     "local-models": "marl.learners.local_models:LocalModels",
     "local-q": "marl.learners.local_q:LocalQ",
+    "optimal-start": "marl.learners.optimal_start:OptimalStart",
     "zodpo": "marl.learners.zodpo:Zodpo",
     "slope-tracking": "marl.learners.slope_tracking:SlopeTracking",
     "zfo": "marl.learners.zfo:Zfo",

@@ -77,7 +77,9 @@ def agent_table(story: Story) -> str:
 
 
 def _columns(story: Story) -> dict[str, Sequence[Any]]:
-    cost = {} if story.zone_cost is None else {"mean_cost": story.zone_cost.tolist()}
+    cost = (
+        {} if story.zone_cost is None or story.has_band else {"mean_cost": story.zone_cost.tolist()}
+    )
     return {**cost, **story.zone_columns}
 
 

@@ -14,6 +14,7 @@ from marl.experiments.history import History
 from marl.experiments.record import HISTORY_FILE, RECORD_FILE, Record, RunManifest, read_record
 from marl.experiments.result import Result
 from marl.experiments.stored_run import StoredRun
+from marl.report.building import BuildingStory
 from marl.report.page import Grid, Report, Section
 from marl.report.story import Event, LinkLosses, Story, ratio
 from marl.report.team_page import team_page
@@ -51,6 +52,7 @@ def run_page(folder: Path, options: Options) -> Report:
         replay=twin.replay(policies.values(), manifest.dt_s, is_evaluated=is_evaluated)
         if can_replay
         else None,
+        building=BuildingStory.simulated(result.get("bills", ()), folder),
     )
     status = result.get("status", manifest.status)
     run, method = manifest.scenario["run"], manifest.scenario["learner"]["method"]
@@ -70,6 +72,7 @@ def result_page(result: Result, options: Options) -> Report:
         dict(enumerate(result.agents)),
         costs=vars(result) | {"gap": result.gap},
         replay=twin.replay(result.agents, dt_s),
+        building=BuildingStory.simulated(result.bills, None),
     )
     facts = _facts(len(result.agents), result.method, result.engine, result.seed, result.status)
     note = "This run was not saved. With out=, its report also shows links, events and a replay."

@@ -91,15 +91,15 @@ def comfort_and_energy(story: Story) -> Section | None:
     held_out = ", held out from learning" * bool(story.costs.get("evaluation"))
     caption = (
         f"Over {span(figures['steps'], story.dt_s)}{held_out}, from the building's first state."
-        " Energy is heat removed or added. Discomfort is kelvin-hours from the target, summed over"
-        " occupied zones."
+        " Heat moved is not the electricity or gas that it takes. Discomfort is kelvin-hours from"
+        " the target, summed over occupied zones."
     )
     cells = [
         [label, number(before), number(after), change.replace("-", "−")]
         for _, label, before, after, change in rows
     ]
     return Section(
-        "Comfort and energy",
+        "Comfort and load",
         charts=[Chart("comfort-and-energy", curves.paired_bars(pairs), caption)],
         grids=[Grid(["", "Before", "After", "Change"], "lrrr", cells)],
     )

@@ -11,6 +11,7 @@ from marl.experiments.history import History
 from marl.experiments.record import RECORD_FILE, read_manifest
 from marl.experiments.result import gap_of
 from marl.experiments.scoring import Scorer
+from marl.report.building import BuildingStory
 from marl.report.page import Report
 from marl.report.run_page import settings_section, status_notes
 from marl.report.site_state import StoredAgent, read_agents, read_events, read_snapshots
@@ -31,7 +32,8 @@ def site_page(root: Path, options: Options) -> Report:
     agents = read_agents(root)
     run = read_manifest(root) if (root / RECORD_FILE).exists() else None  # of `marl run`
     steps = max(stored.status.tick for stored in agents) + 1
-    twin = Twin(*((run.scenario, Path(run.folder)) if run else _bundled(agents)), steps, options)
+    tables, home = (run.scenario, Path(run.folder)) if run else _bundled(agents)
+    twin = Twin(tables, home, steps, options)
     by_name = {stored.status.name: stored for stored in agents}
     peers = (link.peer for stored in agents for link in stored.status.links)
     missing = [name for name in dict.fromkeys([*twin.zones, *peers]) if name not in by_name]
@@ -63,6 +65,7 @@ def site_page(root: Path, options: Options) -> Report:
         ],
         targets=twin.targets(),
         replay=None if missing else twin.replay(policies, dt_s),
+        building=BuildingStory.real(sorted({s.folder.parent for s in agents}), tables),
     )
     hosts = counted(len({status.host for status in statuses}), "host")
     latest = when(max(status.time_s for status in statuses))

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from marl.core.policy import AgentPolicy
 from marl.experiments.evaluation import Evaluation
 from marl.experiments.history import History
+from marl.report.building import BuildingStory
 from marl.report.layout import positions
+from plant_adapters.buildings.measurements import BandObservation
 from plant_adapters.interface import Floats, Ints
 
 
@@ -51,6 +53,7 @@ class Story:
     changes: Sequence[int] = ()  # steps at which the plant's conditions changed
     targets: Sequence[float] = ()  # of the zones' first observations
     replay: Evaluation | None = None
+    building: BuildingStory | None = None
 
     @property
     def steps(self) -> int:
@@ -65,6 +68,11 @@ class Story:
     def is_tabular(self) -> bool:
         """Whether policies are tables, so that gains and biases mean nothing."""
         return any(policy.extras for policy in self.policies.values())
+
+    @property
+    def has_band(self) -> bool:
+        """Whether the objective is a comfort band, under which a step's cost tells little."""
+        return tuple(self.signals("observations")) == BandObservation._fields
 
     @cached_property
     def places(self) -> Floats:

@@ -66,6 +66,6 @@ def _costs(story: Story) -> tuple[str, float | None, float | None]:
     costs = story.costs
     if costs.get("cost_basis") in ("exact", "simulated"):
         return costs["cost_basis"], costs["cost_before"], costs["cost_after"]
-    if story.evaluation:
+    if story.evaluation and not story.has_band:
         return "frozen", story.evaluation["baseline_cost"], story.evaluation["cost"]
     return "unknown", None, None

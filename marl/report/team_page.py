@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from marl.report import policies, sections, summary
+from marl.report.building import habits
 from marl.report.page import Report, Section, csv_text
 from marl.report.story import Event, Story
 
@@ -10,13 +11,18 @@ from marl.report.story import Event, Story
 def team_page(
     story: Story, title: str, facts: Sequence[str], notes: Sequence[str], *more: Section | None
 ) -> Report:
-    parts = [
-        sections.learning(story),
-        sections.before_and_after(story),
-        sections.comfort_and_energy(story),
-        sections.while_learning(story),
+    building, by_cost = story.building, not story.has_band
+    parts = building.sections() if building else []
+    if by_cost:
+        parts += [
+            sections.learning(story),
+            sections.before_and_after(story),
+            sections.comfort_and_energy(story),
+            sections.while_learning(story),
+        ]
+    parts += [
         sections.network(story),
-        policies.policy_section(story),
+        policies.policy_section(story) if by_cost else habits(story.policies.values()),
         policies.agent_section(story),
         sections.events(story),
         *more,
@@ -32,4 +38,7 @@ def team_page(
         columns = zip(*story.events, strict=True)
         tables["events.csv"] = csv_text(dict(zip(Event._fields, columns, strict=True)))
     shown = [part for part in parts if part is not None]
-    return Report(title, facts, summary.headline(story), summary.tiles(story), shown, notes, tables)
+    headline, tiles = summary.headline(story), summary.tiles(story)
+    if building:
+        headline, tiles = building.headline(), building.tiles() + tiles
+    return Report(title, facts, headline, tiles, shown, notes, tables)

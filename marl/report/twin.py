@@ -77,6 +77,8 @@ class Twin:
         """
         asked, other = self._options.replay, self._options.scenario
         agents = [policy.plain() for policy in policies]
+        if "objective" in self._tables:
+            return None  # its page shows the bills and the trend instead
         if asked is False or not (asked or other is not None or self._kind in _QUICK_KINDS):
             if asked is None and self._kind in _HINTS:
                 self.notes.append(_HINTS[self._kind])

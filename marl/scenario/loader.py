@@ -26,8 +26,8 @@ from plant_adapters.interface import LivePlant, Simulator
 VERSION = 1
 MAX_BYTES = 16 * 2**20
 BUILTIN = Path(__file__).parent / "builtin"
-# Top-level lists of tables that belong to the plant.
-PLANT_LISTS = ("agent", "zone")
+# Top-level tables, and lists of them, that belong to the plant.
+PLANT_LISTS = ("agent", "zone", "objective")
 TABLES: Mapping[str, type[BaseModel]] = {
     "network": Network,
     "faults": Faults,
@@ -236,7 +236,7 @@ def _scenario(document: _Document, find: _Finder) -> Scenario:
             raise KeyProblem((key,), f"unknown table or key; {_meant(key, tables)}")
     kind, plant = _plant(tables)
     learner = respelled(tables.get("learner", {}), ["method"], ("learner",))
-    given = learner.get("method", plant.default_method or DEFAULT_METHOD)
+    given = learner.get("method", plant.method() or DEFAULT_METHOD)
     method, model = find(given)
     settings = _settings(model, learner, plant.learner_defaults(method))
     others: dict[str, Any] = {
@@ -279,9 +279,11 @@ def _plant(tables: Mapping[str, Any]) -> tuple[str, PlantKind]:
     model: type[PlantKind] = resolve_name(KINDS[kind])
     for key in PLANT_LISTS:
         if key in tables and key not in model.model_fields:
-            raise KeyProblem((key,), f"a plant of kind {kind!r} takes no [[{key}]] tables")
+            shown = "[objective] table" if key == "objective" else f"[[{key}]] tables"
+            raise KeyProblem((key,), f"a plant of kind {kind!r} takes no {shown}")
         if key in tables:
             keys[key] = tables[key]
+    keys = model.with_defaults(respelled(keys, model.model_fields, ("plant",)), tables)
     return kind, validated(model, keys, ("plant",))
 
 

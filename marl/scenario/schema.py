@@ -49,7 +49,7 @@ def json_schema() -> str:
         "properties": {
             "version": {"const": VERSION},
             "plant": {"required": ["kind"], "properties": {"kind": {"enum": list(kinds)}}},
-            **{key: {"type": "array"} for key in PLANT_LISTS},
+            **{key: {"type": ["array", "object"]} for key in PLANT_LISTS},
             "learner": {
                 "properties": {"method": {"anyOf": [{"enum": list(methods)}, {"pattern": ":"}]}},
                 "anyOf": [{"required": ["method"]}, *(references[m] for m in methods.values())],

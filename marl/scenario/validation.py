@@ -19,7 +19,7 @@ class KeyProblem(ValueError):
 
     def __init__(self, place: Place, cause: str) -> None:
         # As users write it: `plant.dt_s`, or `agent[1].Q` for a top-level list of tables.
-        if place[:1] == ("plant",) and place[1:2] in (("agent",), ("zone",)):
+        if place[:1] == ("plant",) and place[1:2] in (("agent",), ("zone",), ("objective",)):
             place = place[1:]
         parts = (f"[{part}]" if isinstance(part, int) else f".{part!s:.100}" for part in place)
         super().__init__(f"{printable(''.join(parts).lstrip('.'))}: {cause}" if place else cause)

@@ -23,10 +23,13 @@ from marl.site.orders import TOPICS, Mode, Order
 from marl.site.status import AgentStatus
 from marl.site.store import AgentStore
 from marl.wiring import build_learner
+from plant_adapters.buildings.trend import TREND_FILE, TrendRow, append_trend
+from plant_adapters.buildings.trial import AS_FOUND, kind_of_day
 from plant_adapters.interface import Floats, Readings
 
 # A learner's ticks only rise, so one whose clock went back waits for it to catch up: this long.
 HOLD_STEPS = 100
+_TREND_BYTES = 20 * 2**20  # for each agent of a host: one to two years, at five minutes a step
 
 Policy = dict[str, Any]  # an agent of a result.json
 
@@ -75,6 +78,8 @@ class SiteAgent(Agent):
         self.on_step: Callable[[], None] = lambda: None
         self.sound_policy = self.plain_policy()  # the latest that was finite
         self._mode = Mode.LEARNING
+        self._trial_day = ""  # its kind, during a trial
+        self._trend_bytes = _TREND_BYTES * sum(a.host == self.config.host for a in site.agent)
         self._held = 0  # steps in a row for which the clock has been behind the learner
         self._handed_back: str | None = "starting"  # why the zone gets no inputs in this step
         self._has_had_zone = False  # for the whole of the last step
@@ -85,6 +90,7 @@ class SiteAgent(Agent):
         if self._held >= HOLD_STEPS and 0 <= turn.tick <= self.progress.tick:
             self.start_from(self.plain_policy())
             self.store.event("warning", "restarted", "the clock stays behind: learning restarts")
+        self._trial_day = self._kind_of_day(float(turn.readings.local_time_s[0]))
         self._handed_back = self._held_back()
         if turn.tick <= self.progress.tick:
             inputs: Floats | None = self._hold(turn)
@@ -114,6 +120,7 @@ class SiteAgent(Agent):
         self._count(readings)
         self._check_policy()
         self._record(turn, readings)
+        self._add_to_trend(float(readings.local_time_s[0]))
         self.on_step()
 
     def clock_jumped(self, seconds: float) -> None:
@@ -189,7 +196,15 @@ class SiteAgent(Agent):
         """The key of `_HELD_BACK` that keeps the agent from its zone now, if any."""
         if self._mode is Mode.PAUSED:
             return "paused"
-        return "asking" if self.orders.may_have_missed(self.zone.name) else None
+        if self.orders.may_have_missed(self.zone.name):
+            return "asking"
+        return AS_FOUND if self._trial_day == AS_FOUND else None
+
+    def _kind_of_day(self, local_time_s: float) -> str:
+        order = self.orders.latest("trial", self.zone.name)
+        if order and order.action == "start-trial" and math.isfinite(local_time_s):
+            return kind_of_day(order.serial, local_time_s)
+        return ""
 
     def _activity_for(self, turn: Turn) -> str:
         if self._mode is Mode.FROZEN:
@@ -298,6 +313,19 @@ class SiteAgent(Agent):
             }
         )
 
+    def _add_to_trend(self, local_time_s: float) -> None:
+        if (status := self.condition.latest) is None:
+            return
+        reason = self.reason()[0]
+        trial = "" if reason in ("paused", "shadow", "starting") else self._trial_day
+        step = self.progress.steps - 1
+        row = TrendRow._make([step, self.zone.name, local_time_s, *status[2:], reason, trial])
+        try:
+            append_trend(self.store.root, [row], self._trend_bytes)
+            self.trouble.pop("trend", None)
+        except OSError as error:
+            self.trouble["trend"] = f"{self.store.root / TREND_FILE}: {error.strerror}"
+
 
 def _plain(policy: AgentPolicy) -> Policy:
     """With a row of the gain for each input, even where nothing is observed."""
@@ -309,4 +337,5 @@ _HELD_BACK = {
     "starting": ("starting", "the agent has not had the zone for a whole step yet"),
     "asking": ("starting", "the host is asking for any order that it has missed"),
     "paused": ("paused", "paused by the operator"),
+    AS_FOUND: ("trial", "today is one of the trial's days as found"),
 }

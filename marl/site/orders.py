@@ -24,6 +24,7 @@ _NO_SIGNATURE = bytes(_SIGNATURE_BYTES)
 
 # An order replaces earlier ones on its own topic only.
 TOPICS = {"resume": "mode", "pause": "mode", "freeze": "mode", "revert": "policy"}
+TOPICS |= {"start-trial": "trial", "stop-trial": "trial"}
 
 
 class Mode(IntEnum):

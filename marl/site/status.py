@@ -6,7 +6,17 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 VERSION = 2
 # Why a zone is left to its own controls. Only a fault needs a person.
-REASONS = ("fault", "override", "disabled", "empty", "shadow", "paused", "starting", "stopped")
+REASONS = (
+    "fault",
+    "override",
+    "disabled",
+    "empty",
+    "shadow",
+    "paused",
+    "trial",
+    "starting",
+    "stopped",
+)
 
 
 class _Record(BaseModel):

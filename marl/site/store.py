@@ -17,6 +17,7 @@ from urllib.parse import quote
 from pydantic_core import to_json
 
 from marl.errors import InputError
+from plant_adapters.buildings.trend import remove_trend
 from plant_adapters.units import DAY_S
 
 # Each log is its file and a few older ones. At five minutes a step, history holds over a year.
@@ -60,7 +61,8 @@ def _entry(level: str, event: str, message: str, **fields: Any) -> dict[str, Any
 
 
 def remove_agents(root: Path) -> None:
-    """Remove the agents' folders in `root`, and nothing else."""
+    """Remove the agents' folders in `root` and their trend, and nothing else."""
+    remove_trend(root)
     for events in root.glob(AGENT_EVENTS):
         shutil.rmtree(events.parent)
 

@@ -1,5 +1,6 @@
 """Simulated thermostats served as BACnet/IP devices on loopback, or on a trunk behind a router."""
 
+import math
 import re
 from collections.abc import Container, Sequence
 from typing import NamedTuple, Self
@@ -11,6 +12,7 @@ from plant_adapters.bacnet.names import OPERATOR_PRIORITY, SLOTS
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.bacnet.trunk import Trunk
 from plant_adapters.buildings.measurements import Building
+from plant_adapters.interface import Floats
 
 MAX_DEVICES = 500
 FIRST_DEVICE = 1001  # the first one's device number
@@ -26,6 +28,7 @@ POINTS = {
     "occupancy": "binary-input,1",
     "enable": "binary-value,1",
 }
+METERS = {"electricity_meter": "analog-input,4", "gas_meter": "analog-input,5"}  # of the first
 _NAMES = {
     "temperature": "Zone temperature",
     "effort": "Demand",
@@ -152,15 +155,23 @@ class Emulator:
             for device in self.devices:
                 device.close()
             raise
+        self.meters: dict[str, Object] = {}
+        for key, kilowatts in zip(METERS, self._meters_kw(), strict=True):
+            if math.isfinite(kilowatts):
+                meter = self.meters[key] = Object(key.replace("_", " ").capitalize(), "kilowatts")
+                self.devices[0].objects[METERS[key]] = meter
+        for device in self.devices:
+            device.points["effort"].units = building.effort_units
         self.trunk = Trunk(self.devices, baud, first_port) if baud else None
         self.addresses = self.trunk.addresses if self.trunk else [d.address for d in self.devices]
         self._show()
 
-    def step(self) -> None:
-        """Run the rooms for one step, on whatever setpoints are in force in the devices."""
+    def step(self) -> Floats:
+        """Run the rooms for one step, on the devices' cooling and heating setpoints (2, n)."""
         setpoints_c = [[device.setpoint_c(key) for device in self.devices] for key in _SETPOINTS]
         self.building.advance(*np.array(setpoints_c))
         self._show()
+        return np.array(setpoints_c)
 
     def close(self) -> None:
         if self.trunk:
@@ -168,8 +179,14 @@ class Emulator:
         for device in self.devices:
             device.close()
 
+    def _meters_kw(self) -> tuple[float, float]:
+        return self.building.now.electricity_kw, self.building.now.gas_kw
+
     def _show(self) -> None:
         building, now = self.building, self.building.now
+        for key, kilowatts in zip(METERS, self._meters_kw(), strict=True):
+            if key in self.meters:
+                self.meters[key].value = kilowatts
         due = [fault for fault in self._faults if building.steps in fault.steps]
         for k, (name, device) in enumerate(zip(building.names, self.devices, strict=True)):
             faults = {fault.kind for fault in due if fault.zone == name}

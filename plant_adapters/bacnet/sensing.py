@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from plant_adapters.bacnet.meters import METER_KEYS, MeterReader, unfit_units
 from plant_adapters.bacnet.names import Point
-from plant_adapters.bacnet.site import ZoneSetup
+from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.buildings.objective import Quadratic
+from plant_adapters.units import DAY_S
 
 # Failed sensors read 999 or −40, in either scale.
 ROOM_RANGE_C = (1.0, 50.0)
 OUTDOOR_RANGE_C = (-39.5, 60.0)
+_EMULATED_ERA_S = (
+    5200 * 7 * DAY_S
+)  # a century of whole weeks, which keeps a fast clock's dates real
 _PERCENT_RANGE = (-5.0, 110.0)  # a feedback signal strays a little past its ends
 
 
@@ -69,10 +77,16 @@ def lacks_units(role: str, point: Point) -> str:
 class Sensors:
     """Turns samples into `Measurements`, and notices a temperature that has stopped moving."""
 
-    def __init__(self, setup: ZoneSetup, stale_after_s: float) -> None:
-        self._setup, self._stale_after_s = setup, stale_after_s
+    def __init__(self, setup: ZoneSetup, safety: Safety) -> None:
+        self._setup, self._stale_after_s, self._speedup = (
+            setup,
+            safety.stale_after_s,
+            safety.speedup,
+        )
+        self._meters = MeterReader(setup.electricity), MeterReader(setup.gas)
         self._last_c, self._moved_s = math.nan, 0.0
         self._problems: list[str] = []
+        self.warnings: list[str] = []  # about points without which control goes on
 
     def see(self, samples: Samples, now_s: float) -> tuple[Measurements, list[str]]:
         """All but the setpoints, and why the zone is not ours to control."""
@@ -82,10 +96,16 @@ class Sensors:
             self._last_c, self._moved_s = temperature_c, now_s
         elif math.isfinite(temperature_c) and now_s - self._moved_s > self._stale_after_s:
             self._problems.append(f"temperature ({setup.temperature.object}): no longer changes")
+        # Under a comfort band, effort and weather are only recorded, so control goes on without.
+        needed = len(self._problems)
         effort = sum(self._effort(point, samples) for point in setup.effort)
         outdoor_c, occupied = math.nan, 1.0
-        if setup.outdoor and setup.uses_outdoor:
+        if setup.outdoor and setup.outdoor in setup.sensors:
             outdoor_c = self._celsius("outdoor", setup.outdoor, samples, OUTDOOR_RANGE_C)
+        self.warnings = []
+        if not isinstance(setup.objective, Quadratic):
+            self._problems, self.warnings = self._problems[:needed], self._problems[needed:]
+            effort = effort if setup.effort else math.nan
         if setup.occupancy:
             occupied = self._is_on("occupancy", setup.occupancy, samples, setup.occupied_values)
         if setup.rules.leaves_empty(occupied):
@@ -93,7 +113,32 @@ class Sensors:
         if setup.enable and self._is_on("enable", setup.enable, samples, ()) == 0:
             self._problems.append(f"enable ({setup.enable.object}): is off")
         values = [temperature_c, occupied, outdoor_c, effort, math.nan, math.inf, -math.inf]
-        return Measurements(*np.array(values)[:, None]), self._problems
+        now = Measurements._make(
+            [
+                *np.array(values)[:, None],
+                self._local_time_s(now_s),
+                *(self._kilowatts(k, samples, now_s) for k in range(2)),
+                setup.occupancy is not None,
+            ]
+        )
+        return now, self._problems
+
+    def _local_time_s(self, now_s: float) -> float:
+        if self._speedup > 1:
+            return now_s * self._speedup % _EMULATED_ERA_S
+        zone = ZoneInfo(self._setup.timezone) if self._setup.timezone else None
+        local = datetime.fromtimestamp(now_s, UTC).astimezone(zone)
+        return local.replace(tzinfo=UTC).timestamp()
+
+    def _kilowatts(self, fuel: int, samples: Samples, now_s: float) -> float:
+        meter, role, values = self._meters[fuel], METER_KEYS[fuel], {}
+        for point in meter.points:
+            units = self._setup.meter_units[fuel] or samples[point].units
+            unfit = unfit_units(role, units)
+            cause = doubt(role, point, samples[point]._replace(flag=samples[point].flag or unfit))
+            self.warnings += [cause] if cause else []
+            values[point] = math.nan if cause else samples[point].value, units
+        return meter.kilowatts(values, now_s * self._speedup)
 
     def _value(self, role: str, point: Point, samples: Samples) -> float:
         if cause := doubt(role, point, samples[point]):

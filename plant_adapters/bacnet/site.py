@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from plant_adapters.bacnet.names import Point
-from plant_adapters.buildings.objective import OUTDOOR, Quadratic
+from plant_adapters.buildings.objective import OUTDOOR, Objective, Quadratic
 from plant_adapters.buildings.setpoints import SetpointRules
 
 # How a point is written: through a slot of its priority array, and only so; that way if it has
@@ -28,7 +28,7 @@ class ZoneSetup:
 
     name: str
     rules: SetpointRules
-    objective: Quadratic
+    objective: Objective
     temperature: Point
     effort: tuple[Point, ...] = ()  # summed
     cooling_setpoint: Point | None = None
@@ -41,6 +41,11 @@ class ZoneSetup:
     heartbeat: Point | None = None
     units: str | None = None  # of its temperatures, whatever the device says
     command: Command = "priority"
+    # The building's meters, in the one zone that reads them. Several points add up.
+    electricity: tuple[Point, ...] = ()
+    gas: tuple[Point, ...] = ()
+    meter_units: tuple[str | None, str | None] = (None, None)  # whatever the devices say
+    timezone: str | None = None  # the building's; by default, this host's
 
     @property
     def controls(self) -> list[Point]:
@@ -49,14 +54,15 @@ class ZoneSetup:
         return [point for point in (self.cooling_setpoint, self.heating_setpoint, output) if point]
 
     @property
-    def uses_outdoor(self) -> bool:
-        return OUTDOOR in self.objective.feedforward
+    def needs_outdoor(self) -> bool:
+        return isinstance(self.objective, Quadratic) and OUTDOOR in self.objective.feedforward
 
     @property
     def sensors(self) -> list[Point]:
         """What a step reads besides the controls."""
-        optional = (self.occupancy, self.outdoor if self.uses_outdoor else None, self.enable)
-        return [self.temperature, *self.effort, *filter(None, optional)]
+        trended = self.needs_outdoor or not isinstance(self.objective, Quadratic)
+        optional = filter(None, (self.occupancy, self.outdoor if trended else None, self.enable))
+        return [self.temperature, *self.effort, *optional, *self.electricity, *self.gas]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ import numpy as np
 from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
 from plant_adapters.bacnet.site import Output, ZoneSetup
 from plant_adapters.bacnet.writable import WritablePoint
-from plant_adapters.buildings.setpoints import MIN_GAP_K, SETTLE_STEPS
+from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.buildings.setpoints import MIN_GAP_K, SETTLE_STEPS, Band
 from plant_adapters.interface import Floats
 
 _ROUNDING_K = 0.3  # a little over half of the 0.5 °C or 1 °F in which thermostats often step
@@ -66,13 +67,19 @@ class SetpointOffsets:
         offsets = [self._scales[side].to_c(value) - self._bases_c[side] for side, value in pairs]
         return np.round(offsets, 6)
 
-    def limit(self, wanted: Floats) -> Floats:
+    def with_baselines(self, now: Measurements) -> Measurements:
+        cooling_c, heating_c = np.array([[self._bases_c["cooling"]], [self._bases_c["heating"]]])
+        return now._replace(cooling_c=cooling_c, heating_c=heating_c)
+
+    def limit(self, wanted: Floats, band: Band | None, now: Measurements) -> Floats:
         """The nearest levels that may be written."""
         per_k, rules = self._scales[self._moved[0]].per_k, self._rules
         # Steps of whole tenths on the thermostat's display: 0.1 K becomes 0.2 °F.
         step_k = round(rules.resolution_k * per_k, 1) / per_k
         if per_k != 1 and 0 < step_k <= min(rules.max_offset_k, rules.max_change_k):
             rules = replace(rules, resolution_k=step_k)
+        if band is not None:
+            return rules.limit_to(band, wanted[None], self.levels[None], now)[0, :]
         low, high = self.levels - rules.max_change_k, self.levels + rules.max_change_k
         if step_k := rules.resolution_k:
             # A baseline that has moved leaves the levels between two steps, so round inwards.
@@ -81,10 +88,12 @@ class SetpointOffsets:
         paced = wanted.clip(low, high)
         return rules.limit(paced, paced, self._bases_c["cooling"], self._bases_c["heating"])
 
-    def is_safe(self) -> bool:
+    def is_safe(self, band: Band | None, now: Measurements) -> bool:
         """Whether the levels in force are still within the limits, as baselines move under them."""
-        rules, bases_c = replace(self._rules, resolution_k=0.0), self._bases_c
-        allowed = rules.limit(self.levels, self.levels, bases_c["cooling"], bases_c["heating"])
+        rules, levels = replace(self._rules, resolution_k=0.0), self.levels[None]
+        if band is not None:  # a device may round a value that was sent at the band's edge
+            band = Band(band.low_c - _ROUNDING_K, band.high_c + _ROUNDING_K)
+        allowed = rules.limit_to(band, levels, levels, now)
         return bool(np.abs(allowed - self.levels).max() <= _EPSILON)
 
     def value(self, index: int, level: float) -> float | None:
@@ -146,7 +155,10 @@ class DirectOutput:
     def levels_of(self, values: Sequence[float]) -> Floats:
         return np.array(values)
 
-    def limit(self, wanted: Floats) -> Floats:
+    def with_baselines(self, now: Measurements) -> Measurements:
+        return now
+
+    def limit(self, wanted: Floats, band: Band | None, now: Measurements) -> Floats:
         output, step = self._output, self.resolution
         above = wanted.clip(output.low, output.high) - output.low
         rounded = output.low + np.rint(above / step) * step
@@ -154,7 +166,7 @@ class DirectOutput:
         limited: Floats = paced.clip(output.low, output.high)
         return limited
 
-    def is_safe(self) -> bool:
+    def is_safe(self, band: Band | None, now: Measurements) -> bool:
         """Always, since an output's limits do not move."""
         return True
 

@@ -5,20 +5,34 @@ A move is carried out by sending what `start` returns, and reporting a failure t
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from plant_adapters.bacnet.budget import WriteBudget
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, Point
-from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt
+from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt, scale_of
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.steering import DirectOutput, SetpointOffsets
 from plant_adapters.bacnet.writable import WritablePoint, Write, nearly_equal, overridden
-from plant_adapters.interface import Floats, Readings
+from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.buildings.objective import ComfortBand, Objective
+from plant_adapters.buildings.prospects import Prospect, prospects
+from plant_adapters.buildings.setpoints import Band
+from plant_adapters.interface import Floats, Readings, ZoneStatus
 
 MAX_READING_AGE_S = 60.0  # or one step, if that is longer; nothing is written on an older poll
 _HYSTERESIS = 0.75  # of the resolution, so that noise around a rounding edge writes nothing
+_MISSED_BEATS = 3  # after which the manual has a device's watchdog act
+# A zone's reason, by words in its problems. The first that applies wins, and any other is a fault.
+_REASONS = {
+    "overridden": "override",
+    "changed by someone else": "override",
+    "): is off": "disabled",
+    "unoccupied": "empty",
+    "its baseline of": "empty",
+}
 
 
 class Move(NamedTuple):
@@ -32,7 +46,7 @@ class ZoneSupervisor:
     def __init__(self, setup: ZoneSetup, safety: Safety, dt_s: float) -> None:
         self._setup, self._safety = setup, safety
         self._max_age_s = max(dt_s, MAX_READING_AGE_S)
-        self._sensors = Sensors(setup, safety.stale_after_s)
+        self._sensors = Sensors(setup, safety)
         self.writables = [
             WritablePoint(point, setup.command, safety.priority) for point in setup.controls
         ]
@@ -41,7 +55,9 @@ class ZoneSupervisor:
         self.spec, self.driven = self._steering.spec, self._steering.driven
         self.problems = ["not read yet"]
         self._samples: Samples = {}
-        self._temperature_c = math.nan
+        self._now = Measurements(*np.full((7, 1), math.nan))
+        self._ran_on_c = [math.nan, math.nan]  # heating and cooling, in the step just ended
+        self._missed_beats = _MISSED_BEATS - 1  # so that the first must land
         self._seen_s = -math.inf
         self._resume_s, self._pause = -math.inf, ""
         self._ours = safety.write  # all through the step that is running
@@ -52,16 +68,55 @@ class ZoneSupervisor:
 
     def see(self, samples: Samples, now_s: float) -> Readings:
         """Take in a poll of all the zone's points, and report on the step that it ends."""
-        steering, objective, first = self._steering, self._setup.objective, not self._samples
+        steering, objective, first = self._steering, self._objective(), not self._samples
+        self._ran_on_c = self._setpoints_c(self._samples or samples)
         now, problems = self._sensors.see(samples, now_s)
         began, baselines = steering.levels, [writable.baseline for writable in self.driven]
-        self._seen_s, self._temperature_c = now_s, float(now.temperature_c[0])
+        self._seen_s, self._now = now_s, steering.with_baselines(now)
         self._inspect(samples, now_s, problems, settled=True)
         # Where the schedule has moved a baseline, the step ran on the offset that it began with.
         steady = [*map(nearly_equal, baselines, (writable.baseline for writable in self.driven))]
         applied = np.where(steady, steering.levels, began) + (np.nan if self.problems else 0.0)
-        cost = np.zeros(1) if first else objective.cost(now)
-        return Readings(objective.observe(now), cost, applied[None], np.array([self._ours]))
+        cost = np.zeros(1) if first else objective.cost(self._now)
+        seen, time_s = objective.observe(self._now), np.array([now.local_time_s])
+        return Readings(seen, cost, applied[None], np.array([self._ours]), time_s)
+
+    def status(self) -> ZoneStatus:
+        """The step that `see` last ended, for people."""
+        now, objective, band = self._now, self._objective(), self._band()
+        silent = self._missed_beats >= _MISSED_BEATS
+        faults = [*self._sensors.warnings, *["its heartbeat cannot be written"] * silent]
+        reasons = {_reason(problem) for problem in self.problems} | {"fault" for _ in faults}
+        occupied = float(objective.occupied(now)[0])
+        if not self._safety.write:
+            reasons.add("shadow")
+        if band is not None and occupied == 0 and np.isnan(band.low_c[0]):
+            reasons.add("empty")
+        return ZoneStatus(
+            next((r for r in ("fault", *_REASONS.values(), "shadow") if r in reasons), ""),
+            "; ".join([*self.problems, *faults]),
+            float(now.temperature_c[0]),
+            self._ran_on_c[0],
+            self._ran_on_c[1],
+            occupied,
+            float(objective.outside_band_k(now)[0]),
+            float(now.outdoor_c[0]),
+            float(now.effort[0]),
+            now.electricity_kw,
+            now.gas_kw,
+        )
+
+    def prospect(self) -> Prospect | None:
+        """What a comfort band has to gain here, by the latest poll."""
+        objective = self._objective()
+        return (
+            prospects(objective, [self._now], False)[0]
+            if isinstance(objective, ComfortBand)
+            else None
+        )
+
+    def heartbeat(self, landed: bool) -> None:
+        self._missed_beats = 0 if landed else self._missed_beats + 1
 
     def plan(self, inputs: Floats | None, now_s: float) -> list[Move]:
         """The moves towards `inputs`, in order. In shadow mode, those that would be made."""
@@ -72,7 +127,8 @@ class ZoneSupervisor:
             return []
         steering = self._steering
         steady = np.abs(wanted - steering.levels) < _HYSTERESIS * steering.resolution
-        levels = steering.limit(np.where(steady & (wanted != 0), steering.levels, wanted))
+        wanted = np.where(steady & (wanted != 0), steering.levels, wanted)
+        levels = steering.limit(wanted, self._band(), self._now)
         moves = [
             Move(self.driven[k], steering.value(k, float(levels[k])))
             for k in steering.order(levels)
@@ -85,7 +141,7 @@ class ZoneSupervisor:
 
     def retreat(self) -> list[Move]:
         """The releases that are due: of all we hold, unless the zone is ours and within limits."""
-        if self._ours and self._steering.is_safe():
+        if self._ours and self._steering.is_safe(self._band(), self._now):
             return []
         # Restoring a value unseen could undo a person's change. Emptying our slot cannot.
         return [
@@ -126,6 +182,27 @@ class ZoneSupervisor:
                     writable.adopt()
         self._inspect({**self._samples, **read_back}, now_s, self.problems, settled=False)
 
+    def _is_watched(self) -> bool:
+        """Whether the device would take its setpoints back if this host died."""
+        return self._setup.heartbeat is not None and self._missed_beats < _MISSED_BEATS
+
+    def _objective(self) -> Objective:
+        objective = self._setup.objective
+        if isinstance(objective, ComfortBand) and not self._is_watched():
+            return replace(objective, watched=False)
+        return objective
+
+    def _band(self) -> Band | None:
+        return self._objective().allowed(self._now)
+
+    def _setpoints_c(self, samples: Samples) -> list[float]:
+        """Heating and cooling as they stand, or NaN."""
+        setup, values = self._setup, []
+        for point in (setup.heating_setpoint, setup.cooling_setpoint):
+            scale = point and scale_of(setup, point, samples)
+            values.append(scale.to_c(samples[point].value) if point and scale else math.nan)
+        return values
+
     def _was_pushed(self, writable: WritablePoint, sample: Sample) -> bool:
         ours_in_force = any(other.held and not other.releasing for other in self._moved)
         if self.problems or not ours_in_force or writable in self._moved or sample.error:
@@ -144,7 +221,8 @@ class ZoneSupervisor:
                 self._hold_off(f"{role} ({writable.point.object}): changed by someone else", now_s)
             obstacles.append(doubt(role, writable.point, sample))
         if not any(obstacles):
-            last = self._steering.see(samples, self._temperature_c)
+            last = self._steering.see(samples, float(self._now.temperature_c[0]))
+            self._now = self._steering.with_baselines(self._now)
             self._adopt_leftovers()
             obstacles = [*map(self._obstacle, self._steering.roles, self.writables)]
             obstacles.append(None if any(obstacles) else last)
@@ -202,6 +280,10 @@ class ZoneSupervisor:
         return not nearly_equal(
             move.value, writable.echo if writable.point in self._unanswered else writable.sent
         )
+
+
+def _reason(problem: str) -> str:
+    return next((reason for words, reason in _REASONS.items() if words in problem), "fault")
 
 
 def _price(move: Move) -> int:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from plant_adapters.bacnet.journal import Journal, JournalEntry, ZoneJournal, journal_name
+from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.network.directory import Directory
 from plant_adapters.bacnet.network.requests import SilenceError
 from plant_adapters.bacnet.polling import poll, send
@@ -15,7 +16,7 @@ from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.bacnet.supervisor import Move, ZoneSupervisor
 from plant_adapters.bacnet.writable import WritablePoint, Write
-from plant_adapters.interface import Floats, PlantError, Readings
+from plant_adapters.interface import Floats, PlantError, Readings, ZoneStatus
 
 T = TypeVar("T")
 
@@ -61,6 +62,9 @@ class BacnetZone:
     async def write(self, inputs: Floats | None) -> None:
         wanted = None if inputs is None else inputs.copy()
         await self._in_turn(lambda: self._write(wanted))
+
+    def status(self) -> ZoneStatus:
+        return self._supervisor.status()
 
     async def close(self) -> None:
         """Release everything. `PlantError` lists what could not be seen to be free."""
@@ -129,12 +133,15 @@ class BacnetZone:
         return readings
 
     async def _write(self, inputs: Floats | None) -> None:
+        if self._setup.heartbeat:
+            self._supervisor.heartbeat(
+                not self._safety.write or await self._beat(self._setup.heartbeat)
+            )
         moves = self._supervisor.plan(inputs, self._clock())
         if not self._safety.write:
             for writable, value in moves:
                 self._say(writable.point.object, _rehearsal(writable, value), logging.INFO)
             return
-        await self._beat()
         await self._carry_out(moves)
         await self._carry_out(self._supervisor.retreat())
 
@@ -156,11 +163,9 @@ class BacnetZone:
         await self._record()
         self._report()
 
-    async def _beat(self) -> None:
+    async def _beat(self, point: Point) -> bool:
         """Flip the heartbeat, even while the zone is not ours: its enable point may wait for it."""
-        point, pulse = self._setup.heartbeat, self._pulse
-        if point is None:
-            return
+        pulse = self._pulse
         failure, priority = pulse.error, self._safety.priority if pulse.slots else None
         if priority and not failure:
             self._heartbeat = [WritablePoint.whole_slot(point, priority)]
@@ -170,6 +175,8 @@ class BacnetZone:
         with suppress(SilenceError):
             failure = failure or await send(self._devices, write)
             self._say("heartbeat", failure and f"no heartbeat: {failure}", logging.WARNING)
+            return not failure
+        return False
 
     async def _close(self) -> None:
         if self._running:

@@ -7,7 +7,7 @@ methods take one zone's numbers, or arrays with one row per zone.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ INPUTS: Mapping[Mode, tuple[str, ...]] = {
 MIN_GAP_K = 0.5  # heating stays this far below cooling, as ASHRAE Guideline 36 asks
 SETTLE_STEPS = 6  # of a room's air: half an hour to an hour, at steps of five to ten minutes
 _ROUNDING_K = 1e-3  # of a device's 32-bit floats
+
+
+class Band(NamedTuple):
+    """Temperatures from `low_c` to `high_c`."""
+
+    low_c: Floats
+    high_c: Floats
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,33 @@ class SetpointRules:
             offsets[..., 0] = cooling
             offsets[..., 1] = np.minimum(heating, self._whole_steps(room + cooling))
         return offsets
+
+    def limit_to(
+        self, band: Band | None, wanted: Floats, previous: Floats, now: Measurements
+    ) -> Floats:
+        """As `limit`, where each setpoint (n, m) must also lie within `band`, or be as found.
+
+        The band wins over `max_change_k`. An offset that would only move a baseline about outside
+        the band is released, and so is any that the other limits would leave there. A setpoint that
+        the zone lacks has no offset.
+        """
+        found = now.cooling_c, now.heating_c
+        baseline = np.array([found[name == HEATING_OFFSET] for name in INPUTS[self.mode]]).T
+        wanted = np.where(np.isfinite(wanted) & np.isfinite(baseline), wanted, 0.0)
+        if band is None:
+            return self.limit(wanted, np.where(np.isfinite(baseline), previous, 0.0), *found)
+        baseline = np.where(np.isfinite(baseline), baseline, 0.0)
+        lowest = -self._whole_steps(baseline - band.low_c[:, None] + _ROUNDING_K)
+        highest = self._whole_steps(band.high_c[:, None] - baseline + _ROUNDING_K)
+        outside = (np.maximum(wanted, 0) < lowest - self.resolution_k - _ROUNDING_K) | (
+            np.minimum(wanted, 0) > highest + self.resolution_k + _ROUNDING_K
+        )
+        released = (np.abs(wanted) < _ROUNDING_K) | outside | ~(lowest <= highest)
+        paced = _between(wanted, previous - self.max_change_k, previous + self.max_change_k)
+        held = np.where(released, 0.0, _between(paced, lowest, highest))
+        offsets = self.limit(held, held, *found)
+        stray = (offsets != 0) & ~(np.abs(_between(offsets, lowest, highest) - offsets) < 1e-6)
+        return np.where(stray.any(axis=1, keepdims=True), 0.0, offsets)
 
     def setpoints(
         self, offsets: Floats, cooling_c: Floats, heating_c: Floats

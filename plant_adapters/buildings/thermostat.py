@@ -15,6 +15,7 @@ from plant_adapters.linear.building import Rooms
 from plant_adapters.noise import StepDraws
 from plant_adapters.units import DAY_S
 
+_FIRST_MONDAY_S = 11_323 * DAY_S  # 1 January 2001
 _LONGEST_CYCLE_S = 60.0
 _MAX_CYCLES = 2000  # per plant step
 _DENSE_ROOMS = 100  # up to here a dense product beats a sparse one
@@ -55,9 +56,9 @@ class Schedule:
 
 
 class Thermostats:
-    """A `Building` of rooms, their loops, a schedule and the weather. Effort is demand in %."""
+    """A `Building` of rooms, their loops, a schedule and the weather. Effort is demand."""
 
-    settle_steps, ended = SETTLE_STEPS, False
+    effort_units, settle_steps, ended = "percent", SETTLE_STEPS, False
 
     def __init__(
         self, rooms: Rooms, names: Sequence[str], loops: Loops, schedule: Schedule, weather: Weather
@@ -129,6 +130,7 @@ class Thermostats:
             100 * (demand * (self._full_kw > 0)).max(axis=0),
             (demand * self._full_kw).sum(axis=0),
             *self._schedule.setpoints(time_s),
+            local_time_s=_FIRST_MONDAY_S + time_s,
         )
 
     def _sensed_c(self) -> Floats:

@@ -87,6 +87,7 @@ class IntegralSimulator:
         self._steps = self._reset_steps = 0
         if isinstance(inner, Metered):
             self.meters = inner.meters
+        self.record = getattr(inner, "record", None)  # a building's
         if isinstance(inner, Resettable):
             self._reset_inner, self.reset_every = inner.reset_every, self._reset_every
         if isinstance(inner, Resumable):

@@ -16,7 +16,7 @@ ZONE = {
     "cooling_setpoint": "analog-value,1",
     "effort": "analog-input,2",
 }
-SITE = {"plant": {"kind": "bacnet", "bind": "127.0.0.1:0"}, "zone": [ZONE]}
+SITE = {"plant": {"kind": "bacnet", "bind": "127.0.0.1:0", "target_c": 22}, "zone": [ZONE]}
 
 
 def build(overrides):

@@ -71,10 +71,10 @@ def test_periods_share_one_calendar():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"Zone": {}}', "has no Zone objects"),
+        ("Building, Empty;", "has no Zone objects"),
         (MODEL.replace("Dual, Heat", "Other, Heat"), "'Many' names the missing .* 'Dual'"),
     ],
-    ids=["epJSON", "missing setpoint"],
+    ids=["no zones", "missing setpoint"],
 )
 def test_a_broken_model_is_refused(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 from contextlib import closing
 from datetime import date
 from pathlib import Path
@@ -11,15 +12,24 @@ import numpy as np
 import pytest
 
 import marl
-from marl.wiring import build_held_out, build_plant
+from marl.wiring import build_plant
+from plant_adapters.buildings.energyplus import simulation
 from plant_adapters.buildings.energyplus.simulation import Simulation, Wiring
+from plant_adapters.buildings.measurements import Measurements
+from plant_adapters.buildings.trend import read_trend
 from plant_adapters.buildings.weather import read_weather
 from plant_adapters.interface import PlantError
 
 dataset = pytest.importorskip("pyenergyplus.dataset", reason="needs the energyplus extra")
 
 DAY = 144
+# The small office, cooled to a fixed 22 °C, under the quadratic cost.
 TWO_DAYS = {
+    "objective": None,
+    "plant.cooling_setpoint_c": 22,
+    "plant.heating_setpoint_c": 18.5,
+    "plant.target_c": 22,
+    "plant.max_offset_k": 3,
     "plant.period": ["07-09", "07-10"],
     "plant.first_weekday": "monday",
     "policy.feedforward": ["outdoor_c", "occupied"],
@@ -45,7 +55,7 @@ def office(**keys):
 def hold(plant, offset, steps):
     """Readings stacked over the steps, and the meters likewise."""
     inputs = np.full((len(plant.zones), len(plant.zones[0].inputs)), offset)
-    rows = [(*plant.step(inputs), *plant.meters()) for _ in range(steps)]
+    rows = [(*plant.step(inputs)[:4], *plant.meters()) for _ in range(steps)]
     names = "observation", "cost", "applied", "valid", "power_kw", "discomfort_k"
     return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
 
@@ -182,7 +192,7 @@ def test_energyplus_ends_and_clears_up_when_its_parent_has_gone():
 
 def test_a_variable_that_the_model_lacks_is_an_error_and_not_zero():
     with office() as plant:
-        plant.building._wiring.after[5] = ("Zone Mean Air Temperature", "CELLAR")
+        plant.building._wiring.after[15] = ("Zone Mean Air Temperature", "CELLAR")
         with pytest.raises(PlantError, match="reports no Zone Mean Air Temperature for CELLAR"):
             plant.start(0)
 
@@ -211,13 +221,109 @@ def test_bad_keys_are_named(keys, message):
         office(**keys)
 
 
-@pytest.mark.parametrize("name", ["small-office", "small-office-miami", "medium-office"])
-def test_built_in_scenarios_learn_in_june_and_july_and_hold_out_august(name):
-    scenario = marl.load(name)
-    plant, steps = build_held_out(scenario)
-    assert (scenario.plant.default_steps(), steps) == (61 * DAY, 31 * DAY)
-    assert plant.building.study.period.first.month == 8
-    assert plant.zones[0].settle_steps == 24
+def shed(tmp_path, more="", thermostat="", **keys):
+    """A plain thermostat, with any further fields and objects."""
+    (tmp_path / "shed.idf").write_text(
+        SHED[: SHED.index("Schedule:File")]
+        + "Schedule:Constant, Dual, , 4;  Schedule:Constant, Low, , 10;"
+        + "Schedule:Constant, High, , 25;  ThermostatSetpoint:DualSetpoint, Pair, Low, High;"
+        + "ZoneControl:Thermostat, Stat, Shed, Dual, ThermostatSetpoint:DualSetpoint, Pair"
+        + f"{thermostat};"
+        + "ZoneHVAC:EquipmentConnections, Shed, Kit, In, , Air, Out;"
+        + "ZoneHVAC:EquipmentList, Kit, SequentialLoad, ZoneHVAC:IdealLoadsAirSystem, Ideal, 1, 1;"
+        + "ZoneHVAC:IdealLoadsAirSystem, Ideal, , In;"
+        + more
+    )
+    keys = {"model": str(tmp_path / "shed.idf"), "weather": "usa_az_phoenix", **keys}
+    return office(cooling_setpoint_c=None, heating_setpoint_c=None, **keys)
+
+
+@pytest.mark.parametrize(
+    ("more", "thermostat", "cause"),
+    [
+        ("", ", , , , , , , 0.5", "cut-out"),
+        ("ZoneControl:Thermostat:OperativeTemperature, STAT, Constant, 0.4;", "", "operative"),
+        ("ZoneControl:Thermostat:ThermalComfort, Comfort, Shed;", "", "thermal-comfort"),
+        ("EnergyManagementSystem:Actuator, Own, Shed, Zone Temperature Control, X;", "", "Own"),
+    ],
+)
+def test_a_zone_that_an_offset_cannot_steer_is_refused_by_name(tmp_path, more, thermostat, cause):
+    with pytest.raises(marl.InputError, match=f"plant.model: cannot steer Shed: .*{cause}"):
+        shed(tmp_path, more, thermostat)
+
+
+def test_a_setpoint_that_the_model_overrules_fails_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("plant_adapters.buildings.energyplus.zones._obstacle", lambda *_: None)
+    with shed(tmp_path, thermostat=", , , , , , , 0.5") as plant:
+        plant.start(0)
+        with pytest.raises(PlantError, match=r"zone Shed was given a cooling setpoint of 26\.00"):
+            hold(plant, 1.0, DAY)
+
+
+def test_a_setpoint_that_a_zone_lacks_has_no_offset(tmp_path):
+    more = "ThermostatSetpoint:SingleHeating, Only, Low;  Schedule:Constant, One, , 1;"
+    more += "ZoneControl:Thermostat, Last, Shed, One, ThermostatSetpoint:SingleHeating, Only;"
+    with pytest.raises(marl.InputError, match="no zone of this model has a cooling setpoint"):
+        shed(tmp_path, more)
+    plant = shed(tmp_path, more, mode="both").thing
+    now = Measurements(*np.array([[22, 1, 30, 0, 0, np.inf, 20]]).T)
+    assert plant.rules.limit_to(None, -np.ones((1, 2)), np.zeros((1, 2)), now).tolist() == [[0, -1]]
+
+
+def test_epjson_runs_as_its_idf_does_and_its_errors_are_passed_on(tmp_path):
+    with shed(tmp_path, thermostat=", , , , , , , 0.0") as plant:
+        plant.start(0)
+        expected = hold(plant, 1.0, 80)["cost"]
+    convert = [*simulation._WORKER, "--convert-only", "shed.idf"]
+    subprocess.run(convert, cwd=tmp_path, check=True, capture_output=True)
+    model = tmp_path / "shed.epJSON"
+    with shed(tmp_path, model=str(model)) as plant:
+        plant.start(0)
+        assert hold(plant, 1.0, 80)["cost"] == pytest.approx(expected)
+    model.write_text(model.read_text().replace('"zone_name"', '"zone"'))
+    with pytest.raises(marl.InputError, match=r"shed\.epJSON: .*zone_name"):
+        shed(tmp_path, model=str(model))
+
+
+def test_the_bill_is_that_of_the_trend_replayed_with_energyplus_own_meter_reports(tmp_path):
+    keys = {
+        "plant.period": ["03-12", "03-16"],
+        "plant.first_weekday": "friday",
+        "objective.occupied_hours": [8, 17],
+        "objective.occupied_days": 5,
+    }
+    result = marl.run("small-office", engine="batch", overrides=keys, out=tmp_path / "run")
+    rows = list(read_trend(tmp_path / "run"))
+    assert rows[-1].time - rows[0].time == 5 * 86_400 - 600 + 3600  # summer time has begun
+    study = build_plant(marl.load("small-office", keys)).building.study
+    zones = [row.zone for row in rows[:5]]
+    sides = ("Heating Setpoint", "Cooling Setpoint")
+    actuators = [("Zone Temperature Control", side, zone) for zone in zones for side in sides]
+    text = study.idf.for_run(study.period, 6)
+    text += "Output:Meter, Electricity:Facility, Daily;  Output:Meter, NaturalGas:Facility, Daily;"
+    copy = Simulation(study.idf.path, text, study.weather, Wiring([], [], [], actuators))
+    for setpoints in np.array([row[4:6] for row in rows]).reshape(-1, 10):
+        copy.step(setpoints)
+    lines = [line.split(",") for line in copy._output("eplusout.mtr").splitlines()]
+    copy.close()
+    for meter, key in (("Electricity", "electricity_kwh"), ("NaturalGas", "gas_kwh")):
+        code = next(line[0] for line in lines if f"{meter}:Facility" in ",".join(line))
+        joules = sum(
+            float(line[1]) for line in lines if line[0] == code and "Facility" not in line[2]
+        )
+        assert result.bills[0][key] == pytest.approx(joules / 3.6e6, rel=1e-4)
+    assert result.bills[0]["bill"] < result.bills[0]["baseline_bill"]
+    assert result.summary().splitlines()[2].split()[0] == "Bill"
+
+
+def test_the_meter_and_the_setback_cross_bacnet():
+    keys = {"plant.period": ["01-03", "01-03"], "objective.occupied_hours": [8, 18]}
+    keys |= {"plant.dt_s": 1800}
+    direct, served = (
+        marl.run("small-office", engine="batch", overrides=keys | {"plant.kind": kind}).bills[0]
+        for kind in ("energyplus", "emulated-energyplus")
+    )
+    assert served == pytest.approx(direct, rel=1e-3, abs=1e-3)
 
 
 def test_a_run_ends_with_its_evaluation(tmp_path):

@@ -11,7 +11,13 @@ from marl.experiments.evaluation import evaluate
 from marl.experiments.rollout import rollout
 from marl.wiring import build_plant
 
-ROOM = {"kind": "thermostat", "zones": 1, "heat_gain_kw": 1.2, "cooling_setpoint_c": 21}
+ROOM = {
+    "kind": "thermostat",
+    "zones": 1,
+    "target_c": 22,
+    "heat_gain_kw": 1.2,
+    "cooling_setpoint_c": 21,
+}
 
 
 def policy_file(tmp_path, names, gain, bias, file="result.json"):

@@ -5,7 +5,7 @@ import marl
 from marl.wiring import build_plant
 from plant_adapters.interface import Metered, Resumable, Simulator
 
-ROOM = {"kind": "thermostat", "zones": 1, "sensor_resolution_k": 0, "deadband_k": 0}
+ROOM = {"kind": "thermostat", "zones": 1, "target_c": 22, "sensor_resolution_k": 0, "deadband_k": 0}
 
 
 def room(feedforward=(), **keys):
@@ -93,6 +93,7 @@ def test_weather_comes_from_a_file_beside_the_scenario(tmp_path):
     (tmp_path / "log.csv").write_text("time,temp\n2025-07-01,20\n2025-07-02,26\n2025-07-03,38\n")
     (tmp_path / "site.toml").write_text(
         '[plant]\nkind = "thermostat"\nzones = 1\nweather = "log.csv"\nstart = "7-2"\n'
+        "target_c = 22\n"
         '[policy]\nfeedforward = ["outdoor_c"]\n'
     )
     plant = build_plant(marl.load(tmp_path / "site.toml"))

@@ -52,7 +52,7 @@ def test_a_building_has_every_section_and_the_figures_of_its_result(result, repo
     assert titles(report) == [
         "Learning",
         "Before and after",
-        "Comfort and energy",
+        "Comfort and load",
         "While learning",
         "Network",
         "Policies",
@@ -228,8 +228,8 @@ def test_thermostats_are_judged_frozen_and_a_real_building_on_a_named_twin(tmp_p
     found = marl.evaluate(tmp_path)
     made = marl.make_report(tmp_path)
     assert f"from {number(found.baseline.cost)} to {number(found.policy.cost)}" in made.headline
-    energy = ["Energy, kWh", number(found.baseline.energy_kwh), number(found.policy.energy_kwh)]
-    assert sections(made)["Comfort and energy"].grids[0].rows[3][:3] == energy
+    energy = ["Heat moved, kWh", number(found.baseline.energy_kwh), number(found.policy.energy_kwh)]
+    assert sections(made)["Comfort and load"].grids[0].rows[3][:3] == energy
 
     scenario = json.loads((tmp_path / "run.json").read_text())["scenario"]
     edit(tmp_path / "run.json", scenario=scenario | {"plant": {"kind": "bacnet"}})

@@ -26,7 +26,7 @@ from marl.site.bundle import Bundle
 from marl.site.bundling import write_bundles
 from marl.site.host import Host
 from marl.site.operator import Operator
-from marl.site.orders import Order
+from marl.site.orders import MODES, Order
 from plant_adapters.bacnet.emulator import POINTS, EmulatedThermostat
 from plant_adapters.interface import PlantError
 
@@ -232,7 +232,7 @@ class SimulatedSite:
         """Orders count in the sequence in which they were given, whatever their serials."""
         heard, now_s = self._heard[HOST_OF[zone]], time.monotonic()
         for signed, order in reversed(self._given.items()):
-            concerns = order["action"] != "revert" and zone in (order["zones"] or HOST_OF)
+            concerns = order["action"] in MODES and zone in (order["zones"] or HOST_OF)
             is_confirmed = signed in self._confirmed[zone]
             if concerns and (signed in heard or is_confirmed):
                 excused = not is_confirmed and now_s - WRITE_S < min(

@@ -16,6 +16,7 @@ KINDS = {
     "bacnet": "marl.scenario.kinds.bacnet:Bacnet",
     "building": "marl.scenario.kinds.building:Building",
     "emulated-bacnet": "marl.scenario.kinds.emulated:EmulatedBacnet",
+    "emulated-energyplus": "marl.scenario.kinds.emulated:EmulatedEnergyPlus",
     "energyplus": "marl.scenario.kinds.energyplus:EnergyPlus",
     "lti": "marl.scenario.kinds.lti:Lti",
     "python": "marl.scenario.kinds.python:Python",
@@ -45,12 +46,21 @@ class Context:
 class PlantKind(Table):
     """The keys under `[plant]`, apart from `kind`.
 
-    The file's `[[agent]]` and `[[zone]]` tables arrive as the fields `agent` and `zone`, for the
-    kinds that declare them.
+    The file's `[[agent]]`, `[[zone]]` and `[objective]` tables arrive as fields of those names,
+    for the kinds that declare them.
     """
 
     default_method: ClassVar[str | None] = None  # where the usual default does not apply
     signals: ClassVar[tuple[str, ...]] = ()  # what `[policy] feedforward` may name, if fixed
+
+    @classmethod
+    def with_defaults(cls, keys: dict[str, Any], tables: Mapping[str, Any]) -> dict[str, Any]:
+        """`keys` with the defaults that depend on other keys, or on the scenario's `tables`."""
+        return keys
+
+    def method(self) -> str | None:
+        """The method of a scenario that names none, where the usual default does not apply."""
+        return self.default_method
 
     def build(self, context: Context) -> Simulator | LivePlant:
         """Make the plant, or raise `ValueError` naming the key. Nothing is opened yet."""

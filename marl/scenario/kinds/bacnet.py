@@ -7,20 +7,24 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from marl.files import write_atomic
 from marl.scenario.fields import AnyCase, Name
 from marl.scenario.kinds import Context, Table
-from marl.scenario.kinds.setpoints import Celsius, SetpointKind
+from marl.scenario.kinds.comfort import Celsius
+from marl.scenario.kinds.setpoints import SetpointKind
+from marl.scenario.kinds.weather_format import TimeZone
 from plant_adapters.bacnet import names
 from plant_adapters.bacnet.journal import Journal, user_folder
+from plant_adapters.bacnet.meters import KW_PER_UNIT, KWH_PER_UNIT, METER_KEYS
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.network.routing import NetworkAccess
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.bacnet.site import Command, Output, Safety, ZoneSetup
-from plant_adapters.buildings.objective import OCCUPIED, OUTDOOR
+from plant_adapters.buildings.objective import OCCUPIED, OUTDOOR, Objective
 from plant_adapters.buildings.setpoints import Mode
 
 MAX_ZONES = 4096
@@ -37,6 +41,13 @@ def _temperature_units(text: str) -> str:
     return name
 
 
+def _meter_units(text: str) -> str:
+    name = names.unit_name(text)
+    if name is None or name not in KW_PER_UNIT | KWH_PER_UNIT:
+        raise ValueError(f'{text!r} should be a power or an energy, such as "kW" or "kWh"')
+    return name
+
+
 def _bind(text: str) -> str:
     names.parse_bind(text)
     return text
@@ -48,6 +59,8 @@ def _listed(value: Any) -> Any:
 
 Host = Annotated[str, AfterValidator(names.parse_host)]
 Units = Annotated[str, AfterValidator(_temperature_units)]
+MeterPoints = Annotated[list[str], BeforeValidator(_listed), Field(max_length=16)]
+MeterUnits = Annotated[str, AfterValidator(_meter_units)]
 Writing = Annotated[Command, AnyCase]
 
 
@@ -115,6 +128,16 @@ class Bacnet(WriteLimits):
     command: Writing = Field("priority", description="How setpoints are written.")
     outdoor: str | None = None
     enable: str | None = None
+    electricity_meter: MeterPoints | None = Field(
+        None, description="The building's kW or kWh, which the first zone's agent reads."
+    )
+    gas_meter: MeterPoints | None = None
+    electricity_meter_units: MeterUnits | None = Field(None, description="Whatever it says itself.")
+    gas_meter_units: MeterUnits | None = None
+    timezone: TimeZone | None = Field(None, description="The building's. By default, each host's.")
+    control_unoccupied: bool | None = Field(
+        None, description="With the quadratic cost, offset empty zones that have a heartbeat."
+    )
     resume_after_s: float = Field(
         Safety.resume_after_s, ge=0, description="The wait after someone has changed our point."
     )
@@ -146,11 +169,14 @@ class Bacnet(WriteLimits):
         own, reread_s = names.parse_bind(self.bind), self.timeout_s or self.dt_s / 4
         network = NetworkAccess(own, timeout_s, self.retries, self.bbmd, routers, reread_s)
         self.rules("cooling")  # so that a fault in these keys is not put down to a zone
-        setups = []
+        setups, zone_names = [], [zone.name for zone in self.zone]
+        targets_c = [self.target_c if z.target_c is None else z.target_c for z in self.zone]
+        objective = self.priced(context, zone_names, np.array(targets_c))
         for index, zone in enumerate(self.zone):
             with _blaming(f"zone[{index}]", "."):
-                setups.append(self._setup(zone, context))
+                setups.append(self._setup(zone, context, objective.of_zone(index)))
                 _check_reach(setups[-1], network)
+        setups[0] = self._with_meters(setups[0], network)
         _check_sole_writers(setups)
         network = replace(network, instances=self._instances(setups))
         safety = Safety(
@@ -183,7 +209,17 @@ class Bacnet(WriteLimits):
         local = all(point.address.startswith("127.") for s in setups for point in s.controls)
         return USUAL_DT_S / self.dt_s if local and self.dt_s < 1 else 1.0
 
-    def _setup(self, zone: ZonePoints, context: Context) -> ZoneSetup:
+    def _with_meters(self, setup: ZoneSetup, network: NetworkAccess) -> ZoneSetup:
+        meters = []
+        for key in METER_KEYS:
+            with _blaming(key):
+                texts = getattr(self, key) or ()
+                meters.append(tuple(names.parse_point(t, self.zone[0].address) for t in texts))
+                _check_reach(replace(setup, electricity=meters[-1]), network)
+        units = self.electricity_meter_units, self.gas_meter_units
+        return replace(setup, electricity=meters[0], gas=meters[1], meter_units=units)
+
+    def _setup(self, zone: ZonePoints, context: Context, objective: Objective) -> ZoneSetup:
         def point(key: str, text: str, types: tuple[str, ...] = ()) -> Point:
             with _blaming(key):
                 found = names.parse_point(text, zone.address)
@@ -197,15 +233,19 @@ class Bacnet(WriteLimits):
 
         output = optional("output", _ANALOG)
         for signal, key in ((OUTDOOR, "outdoor"), (OCCUPIED, "occupancy")):
-            if signal in context.feedforward and not optional(key):
+            if signal in context.feedforward and not self.objective and not optional(key):
                 raise ValueError(f"{key}: is needed, since the policy feeds {signal} forward")
         effort = [point("effort", text) for text in zone.effort] or ([output] if output else [])
-        if self.effort_weight and not effort:
+        if output and self.objective:
+            raise ValueError("output: [objective] moves setpoints, so name those instead")
+        if self.control_unoccupied and not zone.heartbeat:
+            raise ValueError("heartbeat: is needed for control_unoccupied, in case this host dies")
+        if self.effort_weight and not effort and not self.objective:
             raise ValueError("effort: is missing; to learn on comfort alone, set effort_weight = 0")
         return ZoneSetup(
             zone.name,
-            self.rules(_mode(zone, zone.mode or self.mode)),
-            self.priced(context, self.target_c if zone.target_c is None else zone.target_c),
+            self.rules(_mode(zone, zone.mode or self.mode), self.control_unoccupied),
+            objective,
             point("temperature", zone.temperature),
             tuple(effort),
             optional("cooling_setpoint", _ANALOG),
@@ -218,6 +258,7 @@ class Bacnet(WriteLimits):
             optional("heartbeat", _HEARTBEATS),
             zone.units or self.units,
             zone.command or self.command,
+            timezone=self.timezone,
         )
 
 

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from marl.scenario.fields import AnyCase, Name, Numbers
 from marl.scenario.kinds import Context
+from marl.scenario.kinds.comfort import Celsius
 from marl.scenario.kinds.setpoints import (
-    Celsius,
     Day,
-    SetpointKind,
+    SimulatedBuilding,
     calendar_day,
     room_temperatures,
 )
@@ -24,10 +24,10 @@ from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
 _LEAD_IN_DAYS = 4
 
 
-class EnergyPlus(SetpointKind):
+class EnergyPlus(SimulatedBuilding):
     """An IDF model under EPW weather. Effort is each zone's sensible load in kW."""
 
-    model: str = Field(description='An IDF file, or a bundled model such as "small_office".')
+    model: str = Field(description='An IDF or epJSON file, or a model such as "small_office".')
     weather: str = Field(description='An EPW file, or bundled weather such as "usa_il_chicago".')
     period: tuple[Day, Day] = Field(description='First and last day, as ["06-01", "07-31"].')
     evaluation_period: tuple[Day, Day] | None = Field(
@@ -49,7 +49,11 @@ class EnergyPlus(SetpointKind):
         "mean", description="The load over a step, or only as the step ends."
     )
 
-    def build(self, context: Context) -> SetpointPlant:
+    control_unoccupied: bool | None = Field(
+        None, description="With the quadratic cost, false leaves empty rooms alone."
+    )
+
+    def direct(self, context: Context) -> SetpointPlant:
         return self._plant(context, self._period())
 
     def default_steps(self) -> int:
@@ -94,7 +98,8 @@ class EnergyPlus(SetpointKind):
         )
         target_c = room_temperatures("target_c", self.target_c, len(zones))
         building = EnergyPlusBuilding(study, zones, self.mode)
-        return SetpointPlant(building, self.rules(self.mode, True), self.priced(context, target_c))
+        rules = self.rules(self.mode, self.control_unoccupied is not False and not self.objective)
+        return SetpointPlant(building, rules, self.priced(context, building.names, target_c))
 
     def _files(self, context: Context) -> tuple[Path, Path]:
         from pyenergyplus import dataset

@@ -7,18 +7,19 @@ from pydantic import Field
 from marl.scenario.fields import AnyCase, Numbers
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.building import RoomKeys
-from marl.scenario.kinds.setpoints import Day, SetpointKind, calendar_day, room_temperatures
+from marl.scenario.kinds.comfort import Hour
+from marl.scenario.kinds.setpoints import Day, SimulatedBuilding, calendar_day, room_temperatures
+from marl.scenario.kinds.weather_format import WeatherFormatKeys
 from plant_adapters.buildings.plant import SetpointPlant
 from plant_adapters.buildings.setpoints import MIN_GAP_K, Mode
 from plant_adapters.buildings.thermostat import Loops, Schedule, Thermostats
 from plant_adapters.buildings.weather import Weather, read_weather
 from plant_adapters.interface import Floats
 
-Hour = Annotated[float, Field(ge=0, le=24)]
 _USUAL_GAP_K = 3.0
 
 
-class Thermostat(RoomKeys, SetpointKind):
+class Thermostat(RoomKeys, SimulatedBuilding):
     """One agent per thermostat. The zero policy is the building as found."""
 
     dt_s: float = Field(300.0, gt=0, description="Seconds per step.")
@@ -43,11 +44,14 @@ class Thermostat(RoomKeys, SetpointKind):
     control_unoccupied: bool = Field(False, description="Offset and learn in empty rooms too.")
 
     weather: str | None = Field(None, description="An EPW or CSV file.")
+    weather_format: WeatherFormatKeys | None = Field(
+        None, description="A CSV file's columns, units and time zones."
+    )
     start: Day | None = Field(None, description='The weather file\'s day to start on, as "07-01".')
     outdoor_c: float | None = Field(None, description="Without a file, the daily mean. Default 30.")
     daily_swing_k: float = Field(0.0, ge=0, description="Without a file, the daily amplitude.")
 
-    def build(self, context: Context) -> SetpointPlant:
+    def direct(self, context: Context) -> SetpointPlant:
         loops = Loops(
             self._capacity_kw("cooling_kw"),
             self._capacity_kw("heating_kw"),
@@ -67,7 +71,7 @@ class Thermostat(RoomKeys, SetpointKind):
         building = Thermostats(self.rooms(), self.zone_names(), loops, schedule, weather)
         rules = self.rules(self.mode, self.control_unoccupied)
         target_c = room_temperatures("target_c", self.target_c, self.count())
-        return SetpointPlant(building, rules, self.priced(context, target_c))
+        return SetpointPlant(building, rules, self.priced(context, building.names, target_c))
 
     def _capacity_kw(self, key: str) -> Floats:
         values = self.per_zone(key)
@@ -95,14 +99,17 @@ class Thermostat(RoomKeys, SetpointKind):
 
     def _weather(self, context: Context) -> Weather:
         if self.weather is None:
-            if self.start is not None:
-                raise ValueError("start: needs a weather file")
+            if self.start or self.weather_format:
+                raise ValueError(
+                    f"{'start' if self.start else 'weather_format'}: needs a weather file"
+                )
             mean_c = 30.0 if self.outdoor_c is None else self.outdoor_c
             return Weather.daily(mean_c, self.daily_swing_k)
         if self.outdoor_c is not None or self.daily_swing_k:
             raise ValueError("weather: give either a file, or outdoor_c and daily_swing_k")
         try:
-            weather = read_weather(context.folder / self.weather)
+            layout = self.weather_format.format() if self.weather_format else None
+            weather = read_weather(context.folder / self.weather, layout)
         except ValueError as error:
             raise ValueError(f"weather: {error}") from error
         if self.start is None:

@@ -29,9 +29,14 @@ kind = "bacnet"
 write = false  # shadow mode: reads, and logs what it would write
 priority = 12  # a slot from 9 to 16 that nothing else uses
 dt_s = 300
-target_c = 22
-effort_weight = 0.001  # suits an effort in per cent
-max_offset_k = 1.0
+# electricity_meter = "analog-input,1 @ 10.0.0.9"  # the building's kW or kWh
+"""
+_OBJECTIVE = """\
+[objective]  # until it has a band, no setpoint moves
+# comfort_c = [21, 24]  # while a room is occupied
+# setback_c = [15.6, 26.7]  # while it is empty, in zones that have a heartbeat
+# electricity_per_kwh = 0.12
+# demand_per_kw = 15
 """
 
 Label = tuple[str, ...]
@@ -59,7 +64,7 @@ def draft_site(
         head += _line("bbmd", network.bbmd) + "\n"
     for number, router in network.routers.items() if network else ():
         head += _line(f"routers.{number}", router) + "\n"
-    return "\n".join([head, *map(_zone, _names(boxes), boxes)])
+    return "\n".join([head, _OBJECTIVE, *map(_zone, _names(boxes), boxes)])
 
 
 def _boxes(points: Sequence[ListedPoint]) -> list[_Box]:

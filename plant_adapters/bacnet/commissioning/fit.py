@@ -3,6 +3,7 @@
 import math
 
 from plant_adapters.bacnet.commissioning.roles import NO_EFFORT
+from plant_adapters.bacnet.meters import METER_KEYS, unfit_units
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.sensing import OUTDOOR_RANGE_C, SCALES, Samples, scale_of
 from plant_adapters.bacnet.site import ZoneSetup
@@ -25,6 +26,9 @@ def misfit(setup: ZoneSetup, key: str, point: Point, samples: Samples) -> str | 
         return None
     if key in _USUAL_C:
         return _temperature_misfit(setup, key, point, samples)
+    if key in METER_KEYS:
+        units = setup.meter_units[METER_KEYS.index(key)] or sample.units
+        return unfit_units(key, units)
     if point.object.startswith("multi-state") and key == "effort":
         return "has states, which are no measure of effort"
     if key == "effort" and sample.units:

@@ -17,6 +17,7 @@ from plant_adapters.bacnet.polling import poll, single
 from plant_adapters.bacnet.sensing import Sample
 from plant_adapters.bacnet.site import ZoneSetup
 from plant_adapters.bacnet.supervisor import ZoneSupervisor
+from plant_adapters.buildings.prospects import Prospect
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class ZoneSurvey:
     findings: list[Finding]
     problems: list[str]  # why a run would leave the zone to its thermostat now
     devices: list[str]  # which answered, and where
+    prospect: Prospect | None  # under a comfort band
 
 
 async def survey(plant: BacnetPlant) -> list[ZoneSurvey]:
@@ -51,6 +53,8 @@ async def _survey(devices: Directory, plant: BacnetPlant, setup: ZoneSetup) -> Z
         ("heating_setpoint", setup.heating_setpoint),
         ("output", setup.output.point if setup.output else None),
         *((key, getattr(setup, key)) for key in ("occupancy", "outdoor", "enable", "heartbeat")),
+        *(("electricity_meter", point) for point in setup.electricity),
+        *(("gas_meter", point) for point in setup.gas),
     ]
     points = [(key, point) for key, point in named if point]
     controls = [*setup.controls, *filter(None, [setup.heartbeat])]
@@ -68,9 +72,8 @@ async def _survey(devices: Directory, plant: BacnetPlant, setup: ZoneSetup) -> Z
     ]
     misfits = [f"{f.key} ({f.point.object}): {f.misfit}" for f in findings if f.misfit]
     answered = dict.fromkeys(point.address for point in samples if not samples[point].silent)
-    return ZoneSurvey(
-        setup.name, findings, misfits + problems, [_whereabouts(devices, at) for at in answered]
-    )
+    places = [_whereabouts(devices, address) for address in answered]
+    return ZoneSurvey(setup.name, findings, misfits + problems, places, supervisor.prospect())
 
 
 async def _names(devices: Directory, points: list[Point]) -> dict[Point, str | None]:

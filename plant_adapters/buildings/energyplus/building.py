@@ -1,5 +1,6 @@
 """An EnergyPlus model as a `Building`."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +17,13 @@ from plant_adapters.interface import Floats, PlantError
 _SETTLE_HOURS = 4  # the air follows a setpoint at once, but walls and floors take hours
 _OCCUPIED_SHARE = 0.25  # of the zone's peak number of people
 _TEMPERATURE = "Zone Mean Air Temperature"
+_SUMMER_TIME = "Site Daylight Saving Time Status", "Environment"
+_IN_FORCE = tuple(f"Zone Thermostat {side} Setpoint Temperature" for side in ("Cooling", "Heating"))
 _PEOPLE = "Zone People Occupant Count"
 _COOLING, _HEATING = (f"Zone Air System Sensible {side} Rate" for side in ("Cooling", "Heating"))
 _RATES = {"cooling": (_COOLING,), "heating": (_HEATING,), "both": (_COOLING, _HEATING)}
 _CONTROL_TYPES, _SHARED_SETPOINT = 5, 3  # 0 is no control, and 3 one setpoint for both sides
+_LEAVE_OUT = "to leave a zone to the model, list the others under zones"
 _NO_SETPOINTS = np.array([np.inf, -np.inf])
 
 
@@ -49,17 +53,22 @@ class EnergyPlusBuilding:
     gives it none. There is no noise, so the seed changes nothing.
     """
 
+    effort_units = "kilowatts"
+
     def __init__(self, study: Study, zones: Sequence[ConditionedZone], mode: Mode) -> None:
+        _check_steerable(zones, mode)
         self.study, self.settle_steps = study, _SETTLE_HOURS * study.steps_per_hour
         self.names: Sequence[str] = [zone.name for zone in zones]
         self.edges: Sequence[tuple[int, int]] = neighbours(study.idf, zones)
         self.dt_s = 3600 / study.steps_per_hour
+        self._first_s = study.period.first_midnight_s()
         self._keys = [zone.key for zone in zones]
         self._schedules = _Schedules(zones, shared_is_heating=mode == "heating")
         rates = [(rate, key) for rate in _RATES[mode] for key in self._keys]
         self._wiring = Wiring(
-            before=[("Schedule Value", name) for name in self._schedules.names],
+            before=[*(("Schedule Value", name) for name in self._schedules.names), _SUMMER_TIME],
             after=[
+                *((name, key) for name in _IN_FORCE for key in self._keys),
                 *((name, key) for name in (_PEOPLE, _TEMPERATURE) for key in self._keys),
                 *(rates if study.samples_effort else ()),
                 ("Site Outdoor Air Drybulb Temperature", "Environment"),
@@ -70,6 +79,7 @@ class EnergyPlusBuilding:
                 for side in ("Cooling", "Heating")
                 for key in self._keys
             ],
+            meters=["ElectricityPurchased:Facility", "NaturalGas:Facility"],
         )
         self._simulation: Simulation | None = None
 
@@ -95,6 +105,7 @@ class EnergyPlusBuilding:
         # A setpoint that we leave as scheduled stays with the model and its own programs.
         setpoints[setpoints == self._scheduled] = np.nan
         self._simulation.step(setpoints)
+        self._check_obeyed(setpoints, self._simulation.after[: setpoints.size].reshape(2, -1))
         self.steps += 1
         self._measure(self._simulation)
 
@@ -111,6 +122,16 @@ class EnergyPlusBuilding:
                 self.close()
                 raise PlantError(f"{self.study.idf.path}: EnergyPlus reports no {name} for {key}")
 
+    def _check_obeyed(self, sent_c: Floats, in_force_c: Floats) -> None:
+        """Whatever else in a model may set a setpoint, no result rests on one that was ignored."""
+        for side, zone in np.argwhere(np.isfinite(sent_c) & (abs(sent_c - in_force_c) > 0.01)):
+            self.close()
+            raise PlantError(
+                f"{self.study.idf.path}: zone {self.names[zone]} was given a "
+                f"{('cooling', 'heating')[side]} setpoint of {sent_c[side, zone]:.2f} °C, but "
+                f"something in the model made it {in_force_c[side, zone]:.2f} °C; {_LEAVE_OUT}"
+            )
+
     def _baselines(self, scheduled: Floats) -> tuple[Floats, Floats]:
         """Cooling and heating (n,). A schedule gives way to a fixed setpoint on the other side."""
         cooling_c, heating_c = scheduled
@@ -123,18 +144,47 @@ class EnergyPlusBuilding:
         return cooling_c, heating_c
 
     def _measure(self, simulation: Simulation) -> None:
-        n, values = len(self.names), simulation.after
+        n = len(self.names)
+        values = simulation.after[2 * n :]
         self._scheduled = self._schedules.setpoints(simulation.before)
         occupied = np.where(values[:n] <= self._few_people, 0.0, 1.0)  # NaN if it has no people
         load_kw = self._kilowatts(simulation.averaged)
         effort = self._kilowatts(values[2 * n : -1]) if self.study.samples_effort else load_kw
         weather, found = np.full(n, values[-1]), self._baselines(self._scheduled)
-        self.now = Measurements(values[n : 2 * n], occupied, weather, effort, load_kw, *found)
+        time_s = self._first_s + self.steps * self.dt_s + 3600 * float(simulation.before[-1])
+        electricity_kw, gas_kw = (simulation.joules / self.dt_s / 1000).tolist()
+        self.now = Measurements(
+            values[n : 2 * n],
+            occupied,
+            weather,
+            effort,
+            load_kw,
+            *found,
+            time_s,
+            electricity_kw,
+            gas_kw,
+            np.isfinite(self._few_people),
+        )
         self.ended = not simulation.more
 
     def _kilowatts(self, rates_w: Floats) -> Floats:
         total: Floats = rates_w.reshape(-1, len(self.names)).sum(axis=0) / 1000
         return total
+
+
+def _check_steerable(zones: Sequence[ConditionedZone], mode: Mode) -> None:
+    refused = defaultdict(list)
+    for zone in zones:
+        if zone.obstacle:
+            refused[zone.obstacle].append(zone.name)
+        elif mode == "both" and _SHARED_SETPOINT in zone.setpoint_schedules:
+            refused["one setpoint for heating and cooling, where two are to move"].append(zone.name)
+    causes = [f"{', '.join(names[:10])}: {cause}" for cause, names in refused.items()]
+    if causes:
+        raise ValueError(f"model: cannot steer {'; '.join(causes)}; {_LEAVE_OUT}")
+    pairs = [pair for zone in zones for pair in zone.setpoint_schedules.values()]
+    if mode != "both" and not any(pair[mode == "heating"] for pair in pairs):
+        raise ValueError(f"mode: no zone of this model has a {mode} setpoint")
 
 
 class _Schedules:

@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, get_args
 
+from plant_adapters.buildings.energyplus.simulation import epjson_as_idf
 from plant_adapters.files.tables import read_text
 
 Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
@@ -47,6 +48,12 @@ class Period:
     def days(self) -> int:
         return (self.last - self.first).days % 365 + 1
 
+    def first_midnight_s(self) -> float:
+        """As a `local_time_s`, in a year that has its weekday, and no leap day for two years."""
+        days = (self.first.replace(year=year) for year in range(2001, 2029) if year % 4 in (1, 2))
+        first = next(day for day in days if day.weekday() == self.weekday)
+        return (first - date(1970, 1, 1)).total_seconds()
+
     def other(self, first: date, last: date) -> "Period":
         """Another period in the same calendar, which starts after this one's first day."""
         days_later = (first - self.first).days % 365
@@ -58,13 +65,14 @@ class Period:
 
 
 class Idf:
-    """The objects of one input file, with its HVAC templates expanded."""
+    """The objects of one IDF or epJSON file, with its HVAC templates expanded."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._classes = _parse(read_text(path))
+        text = read_text(path)
+        self._classes = _parse(epjson_as_idf(path, text) if text.lstrip()[:1] == "{" else text)
         if "zone" not in self._classes:
-            raise ValueError(f"{path}: has no Zone objects; is it an EnergyPlus model in IDF form?")
+            raise ValueError(f"{path}: has no Zone objects; is it an EnergyPlus model?")
         if any(name.startswith("hvactemplate:") for name in self._classes):
             self._classes = _parse(self._expanded())
 

@@ -18,7 +18,12 @@ from plant_adapters.interface import Floats, PlantError
 Variable = tuple[str, str]  # an output variable's name and key
 Actuator = tuple[str, str, str]  # its component type, control type and key
 
-_WORKER = Path(__file__).with_name("worker.py")
+_WORKER = [
+    sys.executable,
+    "-P",
+    "-Wignore::SyntaxWarning",
+    str(Path(__file__).with_name("worker.py")),
+]
 _PROBLEM = re.compile(r"\*\* +(?:Severe|Fatal) +\*\*(.*(?:\n *\*\* +~~~ +\*\*.*){0,2})")
 _PROBLEMS_SHOWN = 3
 _VERSION = re.compile(r"(?i)\bversion[,\s]+(\d+\.\d+)")
@@ -31,12 +36,13 @@ class Wiring(NamedTuple):
     after: Sequence[Variable]
     averaged: Sequence[Variable]
     actuators: Sequence[Actuator]
+    meters: Sequence[str] = ()
 
 
 class Simulation:
     """EnergyPlus, waiting at the start of a step of the run period. Failures raise `PlantError`.
 
-    `before`, `after` and `averaged` hold the latest values, and `more` is whether steps are left.
+    `before`, `after`, `averaged` and `joules` are the latest values. `more` says if steps are left.
     """
 
     def __init__(self, source: Path, text: str, weather: Path, wiring: Wiring) -> None:
@@ -49,7 +55,7 @@ class Simulation:
         with (self._folder / "console.txt").open("wb") as console:
             # In a session of its own, Ctrl-C reaches only the parent, which then stops in order.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", _WORKER],
+                _WORKER,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=console,
@@ -59,7 +65,7 @@ class Simulation:
         self.close = weakref.finalize(self, _end, self._process, scratch)
         self._sink = cast(IO[bytes], self._process.stdin)
         self._rows = cast(IO[bytes], self._process.stdout)
-        self._ends = np.cumsum([1, *map(len, wiring[:3])]).tolist()
+        self._ends = np.cumsum([1, *map(len, wiring[:3]), len(wiring.meters)]).tolist()
         files = {"folder": scratch.name, "weather": str(weather.resolve()), "model": str(model)}
         self._trade(json.dumps(files | wiring._asdict()).encode() + b"\n")
 
@@ -82,7 +88,7 @@ class Simulation:
         return peaks
 
     def _trade(self, message: bytes) -> None:
-        flag, before, after, end = self._ends
+        flag, before, after, averaged, end = self._ends
         with contextlib.suppress(OSError):  # a child that has died also sends no row
             self._sink.write(message)
             self._sink.flush()
@@ -92,14 +98,12 @@ class Simulation:
         values = np.frombuffer(row)
         self.more = bool(values[0])
         self.before, self.after = values[flag:before], values[before:after]
-        self.averaged = values[after:]
+        self.averaged, self.joules = values[after:averaged], values[averaged:]
 
     def _failure(self) -> PlantError:
         status = self._process.wait()
         log = self._output("eplusout.err")
-        problems = _PROBLEM.findall(log)[:_PROBLEMS_SHOWN]
-        causes = [" ".join(re.sub(r"\*\* +~~~ +\*\*", "", text).split()) for text in problems]
-        causes = causes or self._output("console.txt").strip().splitlines()[-1:]
+        causes = _problems(log) or self._output("console.txt").strip().splitlines()[-1:]
         ours, theirs = _VERSION.search(log), _VERSION.search(self._output("in.idf"))
         if ours and theirs and ours[1] != theirs[1]:
             causes.append(f"the model is for version {theirs[1]}, so convert it to {ours[1]}")
@@ -110,6 +114,27 @@ class Simulation:
     def _output(self, name: str) -> str:
         path = self._folder / name
         return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+
+def epjson_as_idf(source: Path, text: str) -> str:
+    """A model in epJSON as EnergyPlus itself converts it, or `ValueError`."""
+    with tempfile.TemporaryDirectory(prefix="marl-energyplus-") as scratch:
+        model, converted, log = (Path(scratch, n) for n in ("in.epJSON", "in.idf", "eplusout.err"))
+        model.write_text(text, encoding="utf-8")
+        command = [*_WORKER, "--convert-only", "-d", scratch, str(model)]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(command, cwd=scratch, capture_output=True, timeout=120)
+        if converted.exists():
+            return converted.read_text(encoding="utf-8", errors="replace")
+        causes = _problems(
+            log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+        )
+    raise ValueError(f"{source}: EnergyPlus cannot read it as epJSON: {'; '.join(causes)}")
+
+
+def _problems(log: str) -> list[str]:
+    found = _PROBLEM.findall(log)[:_PROBLEMS_SHOWN]
+    return [" ".join(re.sub(r"\*\* +~~~ +\*\*", "", text).split()) for text in found]
 
 
 def _end(process: "subprocess.Popen[bytes]", scratch: "tempfile.TemporaryDirectory[str]") -> None:

@@ -2,13 +2,15 @@
 
 It reads one line of JSON, and then trades rows of doubles with its parent, once a zone timestep:
 
-    out: 1 (0 after the last step), then the `before`, `after` and `averaged` variables
+    out: 1 (0 after the last step), then the `before`, `after`, `averaged` and `meters` values
     in:  one value per actuator, where NaN leaves it to the model
 
 `before` variables are read as a step begins, `after` ones as it ends, and `averaged` ones are
-means over the shorter steps of the HVAC system. A variable that the model lacks is NaN.
+means over the shorter steps of the HVAC system. `meters` are the joules of the step just ended.
+A variable or meter that the model lacks is NaN.
 
-It is run as a script, and imports nothing of this project.
+It is run as a script, and imports nothing of this project. Given arguments, it is EnergyPlus's own
+command line.
 """
 
 import contextlib
@@ -39,6 +41,7 @@ class SteppedRun:
         self._before: list[float] = []
         self._after: list[float] = []
         self._means = [0.0] * len(job["averaged"])
+        self._joules: list[float] = []
         self._step_h = math.nan
 
     def run(self) -> int:
@@ -87,12 +90,15 @@ class SteppedRun:
     def _end(self) -> None:
         if self._handles:
             self._after = self._values("after")
+            read, meters = self._exchange.get_meter_value, self._handles["meters"]
+            self._joules = [read(self._state, h) if h >= 0 else math.nan for h in meters]
 
     def _look_up(self) -> None:
         exchange, state, job = self._exchange, self._state, self._job
         self._step_h = exchange.zone_time_step(state)
         for group in ("before", "after", "averaged"):
             self._handles[group] = [exchange.get_variable_handle(state, *v) for v in job[group]]
+        self._handles["meters"] = [exchange.get_meter_handle(state, m) for m in job["meters"]]
         actuators = [exchange.get_actuator_handle(state, *name) for name in job["actuators"]]
         if -1 in actuators:
             raise LookupError(f"the model has no actuator {job['actuators'][actuators.index(-1)]}")
@@ -107,7 +113,8 @@ class SteppedRun:
 
     def _send(self, more: bool) -> None:
         with contextlib.suppress(BrokenPipeError):  # the next read finds that the parent has gone
-            self._sink.write(array("d", [more, *self._before, *self._after, *self._means]))
+            row = [more, *self._before, *self._after, *self._means, *self._joules]
+            self._sink.write(array("d", row))
             self._sink.flush()
 
 
@@ -126,6 +133,9 @@ def _fatal(callback: Callable[[], None]) -> Callable[[object], None]:
 
 
 def main() -> int:
+    if sys.argv[1:]:
+        api = EnergyPlusAPI()
+        return int(api.runtime.run_energyplus(api.state_manager.new_state(), sys.argv[1:]))
     # EnergyPlus prints some messages whatever it is told, and they must stay out of the rows.
     sink = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

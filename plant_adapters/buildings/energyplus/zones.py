@@ -1,6 +1,6 @@
 """The conditioned zones of an EnergyPlus model, their thermostats, and which of them touch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,6 +15,11 @@ _SETPOINTS = {
     "THERMOSTATSETPOINT:SINGLECOOLING": (2, 2, 9),
     "THERMOSTATSETPOINT:SINGLEHEATINGORCOOLING": (3, 2, 2),
     "THERMOSTATSETPOINT:DUALSETPOINT": (4, 3, 2),
+}
+_CUT_OUT = 12  # among the fields of a thermostat
+_ADJUSTERS = {
+    "OperativeTemperature": "operative-temperature control",
+    "TemperatureAndHumidity": "overcooling against humidity",
 }
 
 # The field that names a surface's zone. Its space and then its outside boundary follow.
@@ -35,6 +40,7 @@ class ConditionedZone:
     key: str  # as EnergyPlus does
     control_schedule: str
     setpoint_schedules: dict[int, tuple[str, str]]  # cooling and heating, or "", by control type
+    obstacle: str | None = None  # why an offset would do nothing there, or the wrong thing
 
 
 def conditioned_zones(idf: Idf) -> list[ConditionedZone]:
@@ -60,10 +66,35 @@ def conditioned_zones(idf: Idf) -> list[ConditionedZone]:
                 yield control_type, (found.key(cooling), found.key(heating))
 
     return [
-        ConditionedZone(zone.get(1), zone.key(1), thermostat.key(3), dict(schedules(thermostat)))
+        ConditionedZone(
+            zone.get(1),
+            zone.key(1),
+            thermostat.key(3),
+            dict(schedules(thermostat)),
+            _obstacle(idf, zone.key(1), thermostat, lists),
+        )
         for zone in idf.objects("Zone")
         if (thermostat := thermostats.get(zone.key(1), Fields()))
     ]
+
+
+def _obstacle(idf: Idf, zone: str, thermostat: Fields, lists: Mapping[str, Fields]) -> str | None:
+    """EnergyPlus's setpoint actuators know of none of these."""
+    if thermostat.get(_CUT_OUT).strip("0.+"):
+        return "a thermostat with a cut-out difference, which ignores an offset"
+    # A thermostat on a list of zones is also known by each zone's name and its own.
+    names = thermostat.key(1), f"{zone} {thermostat.key(1)}"
+    for kind, cause in _ADJUSTERS.items():
+        if any(fields.key(1) in names for fields in idf.objects(f"ZoneControl:Thermostat:{kind}")):
+            return f"{cause}, which an offset would switch off"
+    for fields in idf.objects("ZoneControl:Thermostat:ThermalComfort"):
+        listed = lists.get(fields.key(2), Fields())
+        if zone in (fields.key(2), *map(listed.key, range(2, len(listed)))):
+            return "thermal-comfort control, which sets its own setpoints"
+    for fields in idf.objects("EnergyManagementSystem:Actuator"):
+        if (fields.key(2), fields.key(3)) == (zone, "ZONE TEMPERATURE CONTROL"):
+            return f"a program of the model's own on its setpoints ({fields.get(1)})"
+    return None
 
 
 def neighbours(idf: Idf, zones: Sequence[ConditionedZone]) -> list[tuple[int, int]]:
