@@ -1,1 +1,1 @@
-"""Real thermostats over BACnet/IP. What may be written is decided without I/O or a clock."""
+"""Real thermostats over BACnet/IP. `zone` and `release` carry out what `control` decides."""

@@ -18,9 +18,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from plant_adapters.bacnet.budget import WriteBudget
+from plant_adapters.bacnet.control.budget import WriteBudget
+from plant_adapters.bacnet.control.writable import WritablePoint
 from plant_adapters.bacnet.names import Point
-from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.interface import PlantError
 
 VERSION = 2  # version 1 had no devices, and reads as it is

@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
+from plant_adapters.bacnet.control.site import Safety, ZoneSetup
+from plant_adapters.bacnet.control.supervisor import ZoneSupervisor
 from plant_adapters.bacnet.journal import Journal, journal_name
 from plant_adapters.bacnet.network.client import Client
 from plant_adapters.bacnet.network.directory import Directory
 from plant_adapters.bacnet.network.routing import NetworkAccess
-from plant_adapters.bacnet.site import Safety, ZoneSetup
-from plant_adapters.bacnet.supervisor import ZoneSupervisor
 from plant_adapters.bacnet.zone import BacnetZone
 from plant_adapters.interface import PlantError
 

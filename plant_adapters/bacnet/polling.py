@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from plant_adapters.bacnet.control.sensing import Sample
+from plant_adapters.bacnet.control.writable import Write
 from plant_adapters.bacnet.names import SLOTS, Point, unit_name
 from plant_adapters.bacnet.network.codec import Answer, Ref, Refusal
 from plant_adapters.bacnet.network.directory import Directory
 from plant_adapters.bacnet.network.requests import SilenceError
-from plant_adapters.bacnet.sensing import Sample
-from plant_adapters.bacnet.writable import Write
 
 T = TypeVar("T")
 

@@ -5,6 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from plant_adapters.bacnet.control.sensing import Sample
+from plant_adapters.bacnet.control.site import Safety, ZoneSetup
+from plant_adapters.bacnet.control.writable import WritablePoint
 from plant_adapters.bacnet.journal import Journal, JournalEntry, ZoneJournal, journal_name
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.network.client import Client
@@ -12,9 +15,6 @@ from plant_adapters.bacnet.network.directory import Directory
 from plant_adapters.bacnet.network.requests import SilenceError
 from plant_adapters.bacnet.network.routing import NetworkAccess
 from plant_adapters.bacnet.polling import poll, send
-from plant_adapters.bacnet.sensing import Sample
-from plant_adapters.bacnet.site import Safety, ZoneSetup
-from plant_adapters.bacnet.writable import WritablePoint
 from plant_adapters.interface import PlantError
 
 PATIENCE_TIMEOUTS = 15

@@ -6,16 +6,16 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from plant_adapters.bacnet.control.sensing import Sample
+from plant_adapters.bacnet.control.site import Safety, ZoneSetup
+from plant_adapters.bacnet.control.supervisor import Move, ZoneSupervisor
+from plant_adapters.bacnet.control.writable import WritablePoint, Write
 from plant_adapters.bacnet.journal import Journal, JournalEntry, ZoneJournal, journal_name
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.network.directory import Directory
 from plant_adapters.bacnet.network.requests import SilenceError
 from plant_adapters.bacnet.polling import poll, send
 from plant_adapters.bacnet.release import deadline, release, release_round
-from plant_adapters.bacnet.sensing import Sample
-from plant_adapters.bacnet.site import Safety, ZoneSetup
-from plant_adapters.bacnet.supervisor import Move, ZoneSupervisor
-from plant_adapters.bacnet.writable import WritablePoint, Write
 from plant_adapters.interface import Floats, PlantError, Readings, ZoneStatus
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ import numpy as np
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from plant_adapters.bacnet.budget import WriteBudget
+from plant_adapters.bacnet.control.budget import WriteBudget
+from plant_adapters.bacnet.control.sensing import Sample
+from plant_adapters.bacnet.control.site import Output, Safety, ZoneSetup
+from plant_adapters.bacnet.control.supervisor import ZoneSupervisor
 from plant_adapters.bacnet.names import Point
-from plant_adapters.bacnet.sensing import Sample
-from plant_adapters.bacnet.site import Output, Safety, ZoneSetup
-from plant_adapters.bacnet.supervisor import ZoneSupervisor
 from plant_adapters.buildings.objective import Quadratic
 from plant_adapters.buildings.setpoints import SetpointRules
 from plant_adapters.units import DAY_S

@@ -17,13 +17,13 @@ from marl.scenario.kinds.comfort import Celsius
 from marl.scenario.kinds.setpoints import SetpointKind
 from marl.scenario.kinds.weather_format import TimeZone
 from plant_adapters.bacnet import names
+from plant_adapters.bacnet.control.meters import KW_PER_UNIT, KWH_PER_UNIT, METER_KEYS
+from plant_adapters.bacnet.control.sensing import SCALES
+from plant_adapters.bacnet.control.site import Command, Output, Safety, ZoneSetup
 from plant_adapters.bacnet.journal import Journal, user_folder
-from plant_adapters.bacnet.meters import KW_PER_UNIT, KWH_PER_UNIT, METER_KEYS
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.network.routing import NetworkAccess
 from plant_adapters.bacnet.plant import BacnetPlant
-from plant_adapters.bacnet.sensing import SCALES
-from plant_adapters.bacnet.site import Command, Output, Safety, ZoneSetup
 from plant_adapters.buildings.objective import OCCUPIED, OUTDOOR, Objective
 from plant_adapters.buildings.setpoints import Mode
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
 from plant_adapters.bacnet.commissioning.roles import Guess, guess
+from plant_adapters.bacnet.control.sensing import SCALES
 from plant_adapters.bacnet.names import MAX_INSTANCE
 from plant_adapters.bacnet.network.routing import NetworkAccess
-from plant_adapters.bacnet.sensing import SCALES
 from plant_adapters.files.text import printable
 
 UNKNOWN = "FILL IN"

@@ -3,10 +3,10 @@
 import math
 
 from plant_adapters.bacnet.commissioning.roles import NO_EFFORT
-from plant_adapters.bacnet.meters import METER_KEYS, unfit_units
+from plant_adapters.bacnet.control.meters import METER_KEYS, unfit_units
+from plant_adapters.bacnet.control.sensing import OUTDOOR_RANGE_C, SCALES, Samples, scale_of
+from plant_adapters.bacnet.control.site import ZoneSetup
 from plant_adapters.bacnet.names import Point
-from plant_adapters.bacnet.sensing import OUTDOOR_RANGE_C, SCALES, Samples, scale_of
-from plant_adapters.bacnet.site import ZoneSetup
 
 # Wide enough for frost protection and any setback. An offset or a calibration lies below them, and
 # so does the 13 °C of cooled supply air; heated supply air lies above.

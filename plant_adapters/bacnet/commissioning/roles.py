@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from plant_adapters.bacnet.commissioning.pointlists import ListedPoint
-from plant_adapters.bacnet.sensing import SCALES
+from plant_adapters.bacnet.control.sensing import SCALES
 
 # Each meaning with its words.
 _WORDS = {

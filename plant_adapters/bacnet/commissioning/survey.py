@@ -6,6 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from plant_adapters.bacnet.commissioning.fit import misfit
+from plant_adapters.bacnet.control.sensing import Sample
+from plant_adapters.bacnet.control.site import ZoneSetup
+from plant_adapters.bacnet.control.supervisor import ZoneSupervisor
 from plant_adapters.bacnet.journal import journal_name
 from plant_adapters.bacnet.names import Point
 from plant_adapters.bacnet.network.client import Client
@@ -14,9 +17,6 @@ from plant_adapters.bacnet.network.directory import Directory
 from plant_adapters.bacnet.network.requests import SilenceError
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.bacnet.polling import poll, single
-from plant_adapters.bacnet.sensing import Sample
-from plant_adapters.bacnet.site import ZoneSetup
-from plant_adapters.bacnet.supervisor import ZoneSupervisor
 from plant_adapters.buildings.prospects import Prospect
 
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plant_adapters.bacnet.budget import WriteBudget
+from plant_adapters.bacnet.control.budget import WriteBudget
+from plant_adapters.bacnet.control.sensing import Sample, Samples, Sensors, doubt, scale_of
+from plant_adapters.bacnet.control.site import Safety, ZoneSetup
+from plant_adapters.bacnet.control.steering import DirectOutput, SetpointOffsets
+from plant_adapters.bacnet.control.writable import WritablePoint, Write, nearly_equal, overridden
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, Point
-from plant_adapters.bacnet.sensing import Sample, Samples, Sensors, doubt, scale_of
-from plant_adapters.bacnet.site import Safety, ZoneSetup
-from plant_adapters.bacnet.steering import DirectOutput, SetpointOffsets
-from plant_adapters.bacnet.writable import WritablePoint, Write, nearly_equal, overridden
 from plant_adapters.buildings.measurements import Measurements
 from plant_adapters.buildings.objective import ComfortBand, Objective
 from plant_adapters.buildings.prospects import Prospect, prospects

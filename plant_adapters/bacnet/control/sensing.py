@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from plant_adapters.bacnet.meters import METER_KEYS, MeterReader, unfit_units
+from plant_adapters.bacnet.control.meters import METER_KEYS, MeterReader, unfit_units
+from plant_adapters.bacnet.control.site import Safety, ZoneSetup
 from plant_adapters.bacnet.names import Point
-from plant_adapters.bacnet.site import Safety, ZoneSetup
 from plant_adapters.buildings.measurements import Measurements
 from plant_adapters.buildings.objective import Quadratic
 from plant_adapters.units import DAY_S

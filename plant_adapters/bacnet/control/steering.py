@@ -11,9 +11,9 @@ from typing import cast
 
 import numpy as np
 
-from plant_adapters.bacnet.sensing import Samples, Scale, lacks_units, scale_of
-from plant_adapters.bacnet.site import Output, ZoneSetup
-from plant_adapters.bacnet.writable import WritablePoint
+from plant_adapters.bacnet.control.sensing import Samples, Scale, lacks_units, scale_of
+from plant_adapters.bacnet.control.site import Output, ZoneSetup
+from plant_adapters.bacnet.control.writable import WritablePoint
 from plant_adapters.buildings.measurements import Measurements
 from plant_adapters.buildings.setpoints import MIN_GAP_K, SETTLE_STEPS, Band
 from plant_adapters.interface import Floats

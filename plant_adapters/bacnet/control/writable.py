@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from plant_adapters.bacnet.control.sensing import Sample
+from plant_adapters.bacnet.control.site import Command
 from plant_adapters.bacnet.names import SLOTS, Point
-from plant_adapters.bacnet.sensing import Sample
-from plant_adapters.bacnet.site import Command
 
 _ANY_DISTANCE = 1e39  # beyond every 32-bit float, and still a number in JSON
 
