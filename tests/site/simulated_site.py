@@ -204,7 +204,7 @@ class SimulatedSite:
         for zone in HOST_OF:
             for key in self.commanded(zone):
                 assert self._is_journalled(zone, key), f"no journal holds the {key} of {zone}"
-        assert not self.broken
+        assert not self.broken, self.broken[0]
 
     async def close(self):
         for name in "abc":

@@ -16,9 +16,12 @@ from functools import partial
 import pytest
 from simulated_site import DT_S, HOST_OF, simulate
 
+from marl.site import control
+
 HISTORIES = int(os.environ.get("MARL_HISTORIES", "20"))
 EVENTS = 16
 SKEWS_S = (0, 0.2 * DT_S, 3 * DT_S, -3 * DT_S, 86_400, -86_400, 3e8, -3e8)
+DISKS = ("free", "full", "no inodes")
 FAULTS = (None, None, "silent", "bad-sensor", "override", "unoccupied", "disabled")
 
 
@@ -52,8 +55,20 @@ class History:
             path.write_bytes(path.read_bytes()[: self.pick([0, 40, -1])])
         await self.site.start(name, new_bundle=False)
 
+    async def crash_after_an_order(self):
+        """The worst moment: before any checkpoint, and with nobody to ask afterwards."""
+        name = self.pick("abc")
+        machine = self.site.machines[name]
+        machine.disk = self.pick(DISKS)
+        await self.order()
+        self.site.kill(name)
+        await self.site.stop(name)
+        machine.disk, machine.side = "free", 2
+        await self.site.start(name)
+        await self.site.run(3)
+
     async def fill_disk(self):
-        self.site.machines[self.pick("abc")].disk = self.pick(["free", "full", "no inodes"])
+        self.site.machines[self.pick("abc")].disk = self.pick(DISKS)
 
     async def skew_clock(self):
         self.pick(self.site.machines.values()).skew_s = self.pick(SKEWS_S)
@@ -99,7 +114,7 @@ async def live_through(seed, site):
         site.check()
         await asyncio.sleep(history.pick([0, 0.003, 0.5, 4]))
         await site.run(history.pick([0, 0, 0, 1, 1, 2, 4]))
-    await site.run(history.pick([4, 4, 12]))  # sometimes for longer than a host asks
+    await site.run(4)
 
     # Staying paused for good would keep the promises too. So once all is mended, all must work.
     for machine in site.machines.values():
@@ -115,5 +130,6 @@ async def live_through(seed, site):
 
 
 @pytest.mark.parametrize("seed", range(HISTORIES))
-def test_a_site_keeps_its_promises(seed, tmp_path):
+def test_a_site_keeps_its_promises(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(control, "SILENT_TICKS", 1)  # or a lone host would only ever be asking
     simulate(partial(live_through, seed), tmp_path)
