@@ -60,7 +60,7 @@ def resident_mb(process):
 
 def saved_steps(site):
     saved = checkpoint.read(site / "a/state/agent-zone-0/checkpoint")
-    return saved.meta["books"]["steps"] if saved else 0
+    return saved.meta["progress"]["steps"] if saved else 0
 
 
 def time_start_up(site):
