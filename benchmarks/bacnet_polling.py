@@ -22,7 +22,7 @@ from bacpypes3.pdu import Address, IPv4Address
 
 from marl.scenario import load
 from marl.wiring import build_plant
-from plant_adapters.bacnet.emulator import POINTS, Emulator, Fault
+from plant_adapters.bacnet.emulation.emulator import POINTS, Emulator, Fault
 
 DEVICES, ROUNDS, TIMEOUT_S = 50, 15, 3.0
 SENSOR = ["present-value", "status-flags", "out-of-service", "units"]

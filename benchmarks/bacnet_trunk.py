@@ -16,7 +16,7 @@ import numpy as np
 
 from marl.scenario import load
 from marl.wiring import build_plant
-from plant_adapters.bacnet.emulator import POINTS, Emulator, Fault
+from plant_adapters.bacnet.emulation.emulator import POINTS, Emulator, Fault
 from plant_adapters.interface import PlantError
 
 STATIONS, BAUD = 127, 38_400

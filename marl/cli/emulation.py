@@ -14,8 +14,8 @@ from marl.scenario import load
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.emulated import site_keys
 from marl.scenario.kinds.setpoints import SimulatedBuilding
-from plant_adapters.bacnet.emulator import Emulator, Fault
-from plant_adapters.bacnet.trunk import NETWORK
+from plant_adapters.bacnet.emulation.emulator import Emulator, Fault
+from plant_adapters.bacnet.emulation.trunk import NETWORK
 from plant_adapters.files.text import printable
 from plant_adapters.interface import PlantError
 

@@ -7,7 +7,7 @@ import pytest
 
 from marl.scenario.kinds import Context
 from marl.scenario.kinds.bacnet import Bacnet
-from plant_adapters.bacnet.emulator import POINTS, EmulatedThermostat
+from plant_adapters.bacnet.emulation.emulator import POINTS, EmulatedThermostat
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from marl.cli import build_app
 from marl.errors import InputError, RunError
 from marl.scenario import load
 from marl.wiring import build_plant
-from plant_adapters.bacnet.emulator import FAULTS, Emulator, Fault
+from plant_adapters.bacnet.emulation.emulator import FAULTS, Emulator, Fault
 
 
 def command(*arguments):

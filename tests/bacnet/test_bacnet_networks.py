@@ -17,8 +17,9 @@ from udp_ports import free_port
 from marl.scenario import load
 from marl.wiring import build_plant
 from plant_adapters.bacnet.commissioning.discovery import discover
-from plant_adapters.bacnet.device import Device, Object
-from plant_adapters.bacnet.emulator import POINTS, EmulatedThermostat
+from plant_adapters.bacnet.emulation.device import Device, Object
+from plant_adapters.bacnet.emulation.emulator import POINTS, EmulatedThermostat
+from plant_adapters.bacnet.emulation.trunk import Trunk
 from plant_adapters.bacnet.names import Bind
 from plant_adapters.bacnet.network import codec, frames
 from plant_adapters.bacnet.network.client import Client
@@ -26,7 +27,6 @@ from plant_adapters.bacnet.network.codec import Ref
 from plant_adapters.bacnet.network.frames import Frame, Station
 from plant_adapters.bacnet.network.link import UdpLink
 from plant_adapters.bacnet.network.routing import NetworkAccess
-from plant_adapters.bacnet.trunk import Trunk
 from plant_adapters.interface import UnavailableError
 
 ANY = Bind("127.0.0.1", 0)

@@ -8,7 +8,7 @@ import pytest
 
 import marl
 from marl.scenario.kinds.bacnet import Bacnet
-from plant_adapters.bacnet.device import Object
+from plant_adapters.bacnet.emulation.device import Object
 from plant_adapters.buildings.measurements import BandObservation
 
 BANDS = Bacnet.with_defaults({"objective": {"comfort_c": [21, 25], "setback_c": [16, 28]}}, {})

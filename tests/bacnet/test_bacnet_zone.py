@@ -10,7 +10,7 @@ from bacpypes3.basetypes import StatusFlags
 from bacpypes3.errors import PropertyError
 from bacpypes3.primitivedata import Boolean
 
-from plant_adapters.bacnet.device import Object
+from plant_adapters.bacnet.emulation.device import Object
 
 EMPTY = [None] * 16
 

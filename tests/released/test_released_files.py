@@ -21,7 +21,7 @@ from marl import wiring
 from marl.site.bundle import Bundle
 from marl.site.host import Host
 from marl.site.orders import Mode
-from plant_adapters.bacnet.emulator import Emulator, Fault
+from plant_adapters.bacnet.emulation.emulator import Emulator, Fault
 
 STORED = Path(__file__).with_name("stored")
 DEVICE_PORT, AGENT_PORT = 27811, 27400  # the first of each, when the files were written

@@ -27,7 +27,7 @@ from marl.site.bundling import write_bundles
 from marl.site.host import Host
 from marl.site.operator import Operator
 from marl.site.orders import MODES, Order
-from plant_adapters.bacnet.emulator import POINTS, EmulatedThermostat
+from plant_adapters.bacnet.emulation.emulator import POINTS, EmulatedThermostat
 from plant_adapters.interface import PlantError
 
 DT_S = 10.0

@@ -12,8 +12,8 @@ from marl.scenario.kinds.bacnet import Bacnet, WriteLimits
 from marl.scenario.kinds.energyplus import EnergyPlus
 from marl.scenario.kinds.setpoints import SimulatedBuilding
 from marl.scenario.kinds.thermostat import Thermostat
-from plant_adapters.bacnet.emulated_site import EmulatedSite
-from plant_adapters.bacnet.emulator import MAX_DEVICES, METERS, POINTS, Emulator
+from plant_adapters.bacnet.emulation.emulated_site import EmulatedSite
+from plant_adapters.bacnet.emulation.emulator import MAX_DEVICES, METERS, POINTS, Emulator
 from plant_adapters.bacnet.journal import Journal
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.buildings.plant import SetpointPlant

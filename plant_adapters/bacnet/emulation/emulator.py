@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plant_adapters.bacnet.control.sensing import SCALES
-from plant_adapters.bacnet.device import Device, Object
+from plant_adapters.bacnet.emulation.device import Device, Object
+from plant_adapters.bacnet.emulation.trunk import Trunk
 from plant_adapters.bacnet.names import OPERATOR_PRIORITY, SLOTS
-from plant_adapters.bacnet.trunk import Trunk
 from plant_adapters.buildings.measurements import Building
 from plant_adapters.interface import Floats
 

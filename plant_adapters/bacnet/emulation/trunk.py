@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from plant_adapters.bacnet.device import Device
+from plant_adapters.bacnet.emulation.device import Device
 from plant_adapters.bacnet.names import Bind
 from plant_adapters.bacnet.network import frames
 from plant_adapters.bacnet.network.frames import Endpoint, Frame, Station

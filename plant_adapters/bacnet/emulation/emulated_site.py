@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plant_adapters.bacnet.emulator import Emulator
+from plant_adapters.bacnet.emulation.emulator import Emulator
 from plant_adapters.bacnet.plant import BacnetPlant
 from plant_adapters.buildings.plant import SetpointPlant
 from plant_adapters.interface import Floats, PlantError, Readings

@@ -1,0 +1,1 @@
+"""Simulated buildings served as BACnet devices on loopback."""
