@@ -21,9 +21,11 @@ from marl.wiring import build_job, build_learner
 from plant_adapters.buildings.objective import Tariff
 from plant_adapters.buildings.trial import OURS, change_in, days_of, kind_of_day
 
+KEYS = {"plant.dt_s": 1800}  # which makes the 26 runs three times quicker
+
 
 def days_lived(name, agents, is_ours):
-    scenario = marl.load(name)
+    scenario = marl.load(name, KEYS)
     job = build_job(scenario, 0)
     team = replace(job.team, zones=with_policy(job.team.zones, agents))
     learner, block = build_learner(scenario, team), team.block(0)
@@ -46,7 +48,7 @@ def main():
     trials = parser.parse_args().trials
     covered = detected = claimed = 0
     for first, name in enumerate(["small-office", "small-office-neglected"]):
-        agents = [agent.plain() for agent in marl.run(name, engine="batch").agents]
+        agents = [agent.plain() for agent in marl.run(name, engine="batch", overrides=KEYS).agents]
         found, controlled = (days_lived(name, agents, lambda _, on=on: on) for on in (False, True))
         pairs = list(zip(controlled, found, strict=True))
         truth = np.nanmean([ours.energy_kwh - other.energy_kwh for ours, other in pairs])
