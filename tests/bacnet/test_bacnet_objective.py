@@ -50,6 +50,15 @@ async def test_a_setback_ends_when_the_heartbeat_cannot_be_written(room):
     room.device.objects["analog-value,3"] = heartbeat
 
 
+async def test_a_room_that_has_no_writes_left_to_warm_it_goes_back_to_its_schedule(room):
+    room.show("unoccupied", heating=22)
+    await room.open(*BOTH, "heartbeat", **BANDS, max_writes_per_day=4)
+    await room.step(0, -6)
+    assert in_force(room) == (24, 16)
+    await room.step(0, -1)
+    assert in_force(room) == (24, 22)
+
+
 async def test_a_device_that_rounds_the_bands_edge_is_written_once(room):
     room.quirk = lambda ref, value, at: room.obey(ref, value and round(value * 2) / 2, at)
     room.show("unoccupied")

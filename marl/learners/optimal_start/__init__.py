@@ -77,12 +77,12 @@ def _news(
     if not math.isfinite(now_s):
         return None
     in_step_s = now_s - 1  # a reading is the mean over the step that it ends
-    if now.electricity_kw >= 0 and (
-        read := zone.meter(False).note(in_step_s, now.electricity_kw, tick)
-    ):
-        heard.append(read)
-    own = zone.meter(True).note(in_step_s, now.effort, tick) if now.effort >= 0 else None
     known = DailyPeak(*zone.news.tolist())
+    # A site's ticks may begin again, while the neighbours still pass on the older news.
+    version = max(tick, known.version) + 1
+    if now.electricity_kw >= 0:
+        heard += filter(None, [zone.meter(False).note(in_step_s, now.electricity_kw, version)])
+    own = zone.meter(True).note(in_step_s, now.effort, version) if now.effort >= 0 else None
     if (newest := max(heard, default=known)).version > known.version:
         zone.news[:] = newest
         return newest

@@ -26,7 +26,7 @@ _NONSENSE = 5.0  # times the usual day's peak, which no weather brings about
 class DailyPeak(NamedTuple):
     """What the team hears of a day."""
 
-    version: float  # the tick at which it was made, counted from 1; 0 before the first
+    version: float  # higher for a later day; 0 before the first
     time_s: float  # the middle of the day's highest half hour
     counts: float  # 1 if that stood out from the rest of the day, and was near the month's highest
 
@@ -39,16 +39,16 @@ class Meter(NamedTuple):
     day: Floats  # (1,)
     highest: Floats  # (BILLING_DAYS,) half hour of each of the latest days
 
-    def note(self, time_s: float, power: float, tick: int) -> DailyPeak | None:
+    def note(self, time_s: float, power: float, version: float) -> DailyPeak | None:
         """Add a sample. The first of a new day returns the day before's peak, if that is known."""
         day, second = divmod(time_s, DAY_S)
-        peak = None if day == self.day[0] else self._close_day(tick)
+        peak = None if day == self.day[0] else self._close_day(version)
         self.day[0] = day
         self.sums[int(second // HALF_HOUR_S)] += power
         self.samples[int(second // HALF_HOUR_S)] += 1
         return peak
 
-    def _close_day(self, tick: int) -> DailyPeak | None:
+    def _close_day(self, version: float) -> DailyPeak | None:
         means, seen = self.sums / np.maximum(self.samples, 1), np.count_nonzero(self.samples)
         self.sums[:] = self.samples[:] = 0
         if seen < HALF_HOURS / 2:
@@ -57,7 +57,7 @@ class Meter(NamedTuple):
         self.highest[:] = np.append(self.highest[1:], means[top])
         rest = means[np.abs(np.arange(HALF_HOURS) - top) > 2 * _NEAR_H].max()
         counts = means[top] > max(_STANDS_OUT * rest, _COUNTS * self._months_highest())
-        return DailyPeak(tick + 1, self.day[0] * DAY_S + (top + 0.5) * HALF_HOUR_S, float(counts))
+        return DailyPeak(version, self.day[0] * DAY_S + (top + 0.5) * HALF_HOUR_S, float(counts))
 
     def _months_highest(self) -> float:
         """Without the days on which the meter read nonsense."""

@@ -19,7 +19,7 @@ from plant_adapters.bacnet.names import OPERATOR_PRIORITY, Point
 from plant_adapters.buildings.measurements import Measurements
 from plant_adapters.buildings.objective import ComfortBand, Objective
 from plant_adapters.buildings.prospects import Prospect, prospects
-from plant_adapters.buildings.setpoints import Band
+from plant_adapters.buildings.setpoints import COOLING_OFFSET, Band
 from plant_adapters.interface import Floats, Readings, ZoneStatus
 
 MAX_READING_AGE_S = 60.0  # or one step, if that is longer; nothing is written on an older poll
@@ -137,12 +137,23 @@ class ZoneSupervisor:
             return moves
         moves = [move for move in moves if self._changes(move)]
         # All or none, since one setpoint's offset may be safe only together with the other's.
-        return moves if all(self._affords(move, now_s) for move in moves) else []
+        if all(self._affords(move, now_s) for move in moves):
+            return moves
+        return self._releases() if self._is_stuck_in_setback(levels) else []
 
     def retreat(self) -> list[Move]:
         """The releases that are due: of all we hold, unless the zone is ours and within limits."""
         if self._ours and self._steering.is_safe(self._band(), self._now):
             return []
+        return self._releases()
+
+    def _is_stuck_in_setback(self, wanted: Floats) -> bool:
+        """Whether a room that we have let drift is due back. Only its schedule can then do that."""
+        outwards = [1 if name == COOLING_OFFSET else -1 for name in self.spec.inputs]
+        held, wanted = outwards * self._steering.levels, outwards * wanted
+        return self._band() is not None and bool(((held > 0) & (wanted < held)).any())
+
+    def _releases(self) -> list[Move]:
         # Restoring a value unseen could undo a person's change. Emptying our slot cannot.
         return [
             Move(writable, None)
