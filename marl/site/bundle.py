@@ -27,6 +27,7 @@ from marl.runtime.transport import Keys
 from marl.scenario import Scenario, load
 from marl.scenario.validation import spelled, suggestion, validated
 from marl.sim.faults import Faults
+from marl.sim.quantiser import with_quantiser
 from marl.sim.schedule import FaultSchedule
 from marl.wiring import build_learner
 from plant_adapters.interface import ZoneSpec
@@ -189,7 +190,7 @@ class Bundle:
 
     @cached_property
     def learner(self) -> Learner[Any]:
-        return build_learner(self.scenario, self.team)
+        return with_quantiser(build_learner(self.scenario, self.team), self.scenario.faults)
 
     @cached_property
     def faults(self) -> FaultSchedule | None:

@@ -13,6 +13,8 @@ from marl.learners import DEFAULT_METHOD
 from marl.sim.faults import Faults
 from marl.sim.quantiser import quantiser
 from marl.sim.schedule import FaultSchedule
+from marl.site.bundle import Bundle
+from marl.site.bundling import write_bundles
 from marl.wiring import build_job
 
 GRAPHS = [[(0, 1), (2, 3)], [("zone-1", 2)], [(3, 0)]]
@@ -103,3 +105,13 @@ def test_every_engine_meets_the_same_network_and_still_learns(method, faults):
     for other in others:
         np.testing.assert_allclose(other.gains, first.gains, atol=1e-7)
         np.testing.assert_allclose(other.biases, first.biases, atol=1e-7)
+
+
+def test_a_rehearsal_of_a_site_quantises_too(tmp_path):
+    write_bundles(marl.load("four-zone-zodpo", {"faults.message_step": 0.25}), None, tmp_path)
+    bundle = Bundle.read(tmp_path / "host-0")
+    block, payload = bundle.team.block(0, 0), np.zeros((1, bundle.learner.width))
+    state = bundle.learner.init(block)
+    state.mass[:] = 0.3
+    bundle.learner.emit(block, state, 0, payload)
+    assert payload[0, 0] == 0.25
