@@ -103,12 +103,14 @@ def is_coded(cell: str) -> bool:
 
 
 def unit_in(text: str) -> Unit | None:
-    sign = _UNIT_SIGN.search(text)
+    sign = _UNIT_SIGN.search(text) or _UNIT_SIGN.search(_before_brackets(text))
     return cast(Unit, sign[sign.lastindex or 0].lower()) if sign else None
 
 
 def _columns(given: WeatherFormat, tried: list[list[str]], cells: list[str]) -> dict[str, int]:
     """The place of each column, if `cells` are the header."""
+    if not re.search(r"[^\W\d]", "".join(cells)):  # a row of numbers
+        return {}
     tried.append(cells)
     named = {role: name for role in _CLOCK_NAMES if (name := getattr(given, role)) is not None}
     found = {role: _named(name, cells) for role, name in named.items()} or _clock(cells)
@@ -122,30 +124,35 @@ def _columns(given: WeatherFormat, tried: list[list[str]], cells: list[str]) -> 
 
 def _named(name: str, cells: Sequence[str]) -> list[int]:
     """The places of a column that a scenario names: exactly, or failing that, more loosely."""
-    for form in (str.strip, plain, _without_brackets):
-        wanted = plain(name) if form is _without_brackets else form(name)
+    for form in (str.strip, plain, _short_name):
+        wanted = plain(name) if form is _short_name else form(name)
         if places := [k for k, cell in enumerate(cells) if form(cell) == wanted]:
             return places if len(places) == 1 else []
     return []
 
 
 def _clock(cells: Sequence[str]) -> dict[str, list[int]]:
+    short = list(map(_short_name, cells))
     places = {
-        role: [k for k, cell in enumerate(cells) if re.fullmatch(names, _without_brackets(cell))]
+        role: [k for k, name in enumerate(short) if re.fullmatch(names, name)]
         for role, names in _CLOCK_NAMES.items()
     }
     return {role: found for role, found in places.items() if found}
 
 
-def _without_brackets(cell: str) -> str:
-    return plain(re.split(r"[(\[{,]", cell)[0])
+def _before_brackets(cell: str) -> str:
+    return re.split(r"[(\[{,]", cell)[0].strip()
+
+
+def _short_name(cell: str) -> str:
+    return plain(_before_brackets(cell))
 
 
 def _certainty(cell: str) -> int:
     """How surely a column is the outdoor temperature: from 0, not at all, to 4, our own name."""
-    name, short = plain(cell[:200]), _without_brackets(cell[:200])
+    name, short = plain(cell[:200]), _short_name(cell[:200])
     if not _is_temperature(name):
-        if re.search(_INDOOR, name) or not re.search(_TEMPERATURE, short):
+        if re.search(_INDOOR, name) or short in ("outdoor", "outside"):
             return 0
         name = short
     if not _is_temperature(name) or "%" in cell:
@@ -191,7 +198,7 @@ def _check_unrivalled(table: Table) -> None:
 def _likeness(cells: Sequence[str]) -> tuple[int, int]:
     """How much a row looks like a header."""
     words = [cell for cell in cells if re.search(r"[^\W\d]{2}", cell)]
-    return len(_clock(cells)) + bool(_temperatures(cells)), len(words)
+    return len(_clock(cells)) + bool(_temperatures(cells)), min(len(words), 2)
 
 
 def _not_found(given: WeatherFormat, header: Sequence[str]) -> str:

@@ -95,6 +95,8 @@ def test_epw_agrees_with_the_files_that_come_with_energyplus():
         table("time,Temp (indoor),Temp (outdoor)", number=lambda c: f"22,{c}"),
         table("time,Temperature,OA-T,Outside Air (%)", number=lambda c: f"22,{c},30"),
         table("time,temp_c,temp_f,Dew point temp", number=lambda c: f"{c},{fahrenheit(c)},3"),
+        table("time,temp_f (avg)", number=fahrenheit),
+        table("time,outdoor_c (°C)"),
         table("dt,OutdoorTempF", number=fahrenheit),
         table("Timestamp,Building F OAT,OAT", number=lambda c: f"1,{c}"),
         table("Timestamp,OAT", "%d-%b-%y %I:%M:%S %p EDT", lambda c: f"{fahrenheit(c):.1f} °F"),
@@ -107,7 +109,7 @@ def test_epw_agrees_with_the_files_that_come_with_energyplus():
         table("time(UTC),T2m", "%Y%m%d:%H%M") + "\nT2m: 2-m air temperature\nPVGIS 2001-2025\n",
         "dt,temp\n" + "".join(f"{1751328000 + HOUR * h},{c}\n" for h, c in enumerate(CELSIUS)),
     ],
-    ids=range(28),
+    ids=range(30),
 )
 def test_a_table_as_people_save_it(tmp_path, text):
     weather = read(tmp_path, text)
