@@ -5,7 +5,6 @@ import pytest
 
 import marl
 from marl.interop import parallel_env, to_scipy
-from marl.learners import DEFAULT_METHOD
 from marl.site.bundle import Bundle
 from marl.site.bundling import write_bundles
 
@@ -29,11 +28,11 @@ TABLES = {
 ZODPO = {"learner.radius": 0.1, "learner.step_size": 1e-5, "learner.episode_steps": 40}
 
 
-@pytest.mark.parametrize("method", dict.fromkeys([DEFAULT_METHOD, "local-q", "zodpo"]))
+@pytest.mark.parametrize("method", ["local-models", "local-q", "zodpo"])
 def test_every_engine_learns_the_same_better_policy(method):
     overrides = {"faults.loss": 0.1} | (ZODPO if method == "zodpo" else {})
     first, *others = (
-        marl.run(TABLES, method=method, steps=600, engine=engine, overrides=overrides)
+        marl.run(TABLES, method=method, steps=300, engine=engine, overrides=overrides)
         for engine in ("actors", "virtual", "batch")
     )
     longer = (

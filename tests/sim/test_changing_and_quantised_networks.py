@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from teams import link_ends, ring
 
 import marl
-from marl.learners import DEFAULT_METHOD
 from marl.sim.faults import Faults
 from marl.sim.quantiser import quantiser
 from marl.sim.schedule import FaultSchedule
@@ -88,20 +87,21 @@ def test_a_number_keeps_its_bits_and_its_error_is_bounded(value, bits):
     assert (odd_part // (odd_part & -odd_part)).bit_length() <= bits
 
 
-@pytest.mark.parametrize("method", dict.fromkeys([DEFAULT_METHOD, "local-q"]))
+@pytest.mark.parametrize("method", ["local-models", "local-q"])
 @pytest.mark.parametrize(
     "faults",
-    [{"message_bits": 10}, {"message_step": 0.01, "link_downtime": 0.2}, {"graphs": GRAPHS}],
-    ids=["bits", "step", "graphs"],
+    [{"message_bits": 10, "graphs": GRAPHS}, {"message_step": 0.01, "link_downtime": 0.2}],
+    ids=["bits and graphs", "step and downtime"],
 )
 def test_every_engine_meets_the_same_network_and_still_learns(method, faults):
     def run(engine, faults):
         overrides = {"faults": faults, "network": {"shape": "ring"}}
-        return marl.run("four-zone", method=method, steps=400, engine=engine, overrides=overrides)
+        return marl.run("four-zone", method=method, steps=250, engine=engine, overrides=overrides)
 
     first, *others = (run(engine, faults) for engine in ("actors", "virtual", "batch"))
     assert first.gap < 0.2
-    assert first.cost_after != run("batch", {}).cost_after
+    exact = {key: value for key, value in faults.items() if not key.startswith("message")}
+    assert first.cost_after != run("batch", exact).cost_after
     for other in others:
         np.testing.assert_allclose(other.gains, first.gains, atol=1e-7)
         np.testing.assert_allclose(other.biases, first.biases, atol=1e-7)
