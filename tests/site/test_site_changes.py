@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from simulated_site import site_test
+from simulated_site import DT_S, site_test
 
+from marl.site import table
 from marl.site.metrics import Agents
 
 
@@ -63,6 +64,8 @@ def samples(site, zone):
     [
         ("silent", "fault"),
         ("bad-sensor", "fault"),
+        ("override", "override"),
+        ("unoccupied", "empty"),
         ("disabled", "disabled"),
     ],
 )
@@ -83,3 +86,36 @@ async def test_a_zone_tells_why_it_is_not_ours_and_only_a_fault_is_trouble(site,
     site.set_fault("east", None)
     await site.run(3)
     assert (site.status("east").reason, site.status("east").trouble) == ("", [])
+
+
+@site_test
+async def test_status_and_metrics_give_a_room_and_its_time_outside_the_band(site):
+    site.plant["write"] = False
+    site.bundle()
+    await site.start(*"abc")
+    await site.run(3)
+    assert (site.status("east").reason, site.status("east").outside_band_s) == ("shadow", 0)
+    site.devices["east"].points["temperature"].value = 26.0
+    await site.run(4)
+    status, now = site.status("east"), samples(site, "east")
+    assert now["marl_zone_temperature_celsius",] == 26
+    assert [now["marl_zone_setpoint_celsius", key] for key in ("heating", "cooling")] == [20, 24]
+    assert now["marl_zone_outside_band_seconds_total",] == pytest.approx(4 * DT_S, abs=DT_S)
+    row = [
+        str(next(iter(column.cells)))
+        for column in table.as_table({"east": status}).renderables[0].columns
+    ]
+    assert row[3:7] == ["shadow", "26.0", "20.0", "24.0"]
+
+
+@site_test
+async def test_a_full_disk_hands_a_bacnet_zone_back_even_at_the_start_and_that_passes(site):
+    site.machines["a"].disk = "full"
+    await site.start(*"abc")
+    assert await site.run(3) == {"middle", "west"}
+    assert "No space left" in site.status("east").trouble[0]
+    site.machines["a"].disk = "free"
+    assert "east" in await site.run(3)
+    site.machines["a"].disk = "full"
+    await site.run(2)
+    assert (site.commanded("east"), site.status("east").reason) == ([], "fault")

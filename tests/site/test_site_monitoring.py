@@ -1,12 +1,14 @@
 """A dead site says so: to `marl run`, to `marl status`, and to a real Prometheus."""
 
 import json
+import re
+import shutil
 import socket
 import subprocess
 import tomllib
 import urllib.parse
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -80,3 +82,44 @@ def test_a_bacnet_port_that_is_free_only_later_is_waited_for(start):
         assert reasons() == (1, {"fault"})
     wait_for(lambda: reasons() == (0, {""}))
     assert agent.poll() is None
+
+
+@pytest.mark.skipif(not shutil.which("prometheus"), reason="needs Prometheus")
+def test_prometheus_raises_each_alert_and_answers_each_panel(start):
+    tables = emulate(start, "north:bad-sensor", "east:override")
+    ports = bundle(tables, ["north", "east"], ["west", "south"])
+    Path("site/h0/state/agent-east/history.jsonl").mkdir(parents=True)  # so it cannot be written
+    hosts = [start(*MARL, "agent", f"site/h{k}") for k in range(2)]
+
+    # The shipped files, with this site's addresses, no waits, and a band that any room leaves.
+    config = (MONITORING / "prometheus.yml").read_text().replace("1m", "250ms")
+    for address, port in zip(("10.0.0.11:7402", "10.0.0.12:7402"), ports, strict=True):
+        config = config.replace(address, f"127.0.0.1:{port + 2}")
+    Path("prometheus.yml").write_text(config)
+    rules = (MONITORING / "alerts.yml").read_text()
+    quick = re.sub(r"for: \w+", "for: 1s", rules).replace("kelvin > 1", "kelvin >= 0")
+    Path("alerts.yml").write_text(quick)
+    web = f"127.0.0.1:{free_ports(1)}"
+    start("prometheus", "--config.file=prometheus.yml", f"--web.listen-address={web}")
+
+    def query(expression):
+        url = f"http://{web}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        with suppress(OSError), DIRECT.open(url) as answer:
+            return json.load(answer)["data"]["result"]
+        return []
+
+    def firing():
+        labels = (row["metric"] for row in query('ALERTS{alertstate="firing"}'))
+        return {(row["alertname"], row.get("agent")) for row in labels}
+
+    expected = {("MarlZoneFault", "north"), ("MarlTrouble", "east"), ("MarlZoneForgotten", "east")}
+    wait_for(lambda: {a for a in firing() if a[0] != "MarlRoomOutsideBand"} == expected)
+    status = run_marl("status", "site", "--once", "--timeout", 60)
+    assert status.returncode == 1 and "trouble in 'north', 'east'" in status.stderr
+    for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
+        for target in panel["targets"]:
+            wait_for(lambda target=target: query(target["expr"].replace("$zone", ".*")))
+
+    hosts[1].kill()
+    every_alert = set(re.findall(r"alert: (\w+)", rules))
+    wait_for(lambda: {name for name, _ in firing()} == every_alert)
