@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from marl.runtime.agent import Turn, spoiled
-from plant_adapters.interface import Floats, Readings, Zone
+from plant_adapters.interface import Floats, Readings, Reporting, Zone, ZoneStatus
 
 LATE_TICKS = 0.75  # an input or a reading this far behind no longer belongs to its step
 
@@ -48,6 +48,8 @@ class WallClockDriver:
         self.clock = clock
         self.commanding = False  # inputs are on their way to the zone
         self.inputs: Floats | None = None  # that the agent gave in the latest step
+        self.after_write: ZoneStatus | None = None  # a write's failure may be over by the next read
+        self._status = zone.status if isinstance(zone, Reporting) else lambda: None
         self._on_jump = on_jump
         self._recalled = asyncio.Event()
         self._next: int | None = None
@@ -77,6 +79,7 @@ class WallClockDriver:
         self.inputs, self.commanding = inputs, inputs is not None
         await self.zone.write(self._safe(inputs))
         self.commanding = False
+        self.after_write = self._status()
         if inputs is not None:
             with suppress(TimeoutError):
                 async with asyncio.timeout(end_s - time.monotonic()):

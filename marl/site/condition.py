@@ -51,7 +51,8 @@ class ZoneCondition:
         zone, readings, inputs = driver.zone, driver.readings, driver.inputs
         reason = "", ""
         if isinstance(zone, Reporting):
-            status = self.latest = zone.status()
+            self.latest = zone.status()
+            status = self.latest if self.latest.reason else driver.after_write or self.latest
             reason = status.reason, status.reason and (status.detail or status.reason)
         elif not finite(readings.observation):
             reason = "fault", "its readings are not numbers"

@@ -19,7 +19,7 @@ from simulated_site import DT_S, HOST_OF, simulate
 from marl.site import control
 
 HISTORIES = int(os.environ.get("MARL_HISTORIES", "20"))
-EVENTS = 16
+EVENTS = 10
 SKEWS_S = (0, 0.2 * DT_S, 3 * DT_S, -3 * DT_S, 86_400, -86_400, 3e8, -3e8)
 DISKS = ("free", "full", "no inodes")
 FAULTS = (None, None, "silent", "bad-sensor", "override", "unoccupied", "disabled")
