@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 from marl.core.learner import Method
 
-DEFAULT_METHOD = "local-q"
+DEFAULT_METHOD = "local-models"
 
 METHODS = {
     "local-models": "marl.learners.local_models:LocalModels",

@@ -201,7 +201,9 @@ def _promising(standard: Floats, last: _Trial, penalty: Floats) -> Ints:
     gain = (((last.z.T * pull) @ novel) ** 2).sum(0) + (pull @ (squares - 1)) ** 2 / 2
     gain /= (weights.of(novel) ** 2).sum(0) * last.misfit + 1e-300
     ranked = np.argsort(np.where(usable, penalty - gain, np.inf), kind="stable")
-    return ranked[: min(_TRIED, int(usable.sum()))]
+    # The test is rough, so the most plausible candidates get a full trial whatever it says.
+    likely = ranked[(usable & (penalty == penalty.min()))[ranked]]
+    return np.union1d(ranked[: min(_TRIED, int(usable.sum()))], likely[:_TRIED])
 
 
 def _convex(trial: _Trial, costs: Floats) -> Floats:

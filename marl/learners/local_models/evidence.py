@@ -120,14 +120,17 @@ def _usable(state: State, a: int, whole: Bools) -> Bools:
 
 
 def _add(block: Block, state: State, a: int, rows: Floats, costs: Floats) -> None:
-    """Add to the sums, and keep runs of samples so that all runs are equally likely to stay."""
+    """Add to the sums, and keep some runs of samples.
+
+    A run's chance to stay falls with the root of its number, as what its probes can tell does.
+    """
     sums, kept, size = state.evidence.sums[a], state.evidence.kept[a], rows.shape[1]
     places = int(sums[0, 0]) + np.arange(len(rows))
     sums[:size, :size] += rows.T @ rows
     if places[-1] >= len(kept):
         run, step = np.divmod(places, RUN_STEPS)
         key = stream(block.seed, _KEEP, int(block.ids[a]), 0)
-        drawn = [int(uniform(key, r) * (r + 1)) for r in range(run[0], run[-1] + 1)]
+        drawn = [int(2 * uniform(key, r) * (r + 1)) for r in range(run[0], run[-1] + 1)]
         places = np.where(
             places < len(kept), places, np.take(drawn, run - run[0]) * RUN_STEPS + step
         )

@@ -13,7 +13,9 @@ from plant_adapters.interface import Floats, Ints
 LAGS = 15
 AVERAGES = 6  # their time constants are then under three times apart, so that any decay is near one
 KINDS = 1 + LAGS + AVERAGES
-PREDICTED = KINDS  # a further kind, for costs alone: the model's prediction of the next value
+# Two further kinds are for costs alone. They sum up the past, and so stand for the state behind a
+# noisy sensor: what the model expected an observation to be now, and what it predicts next.
+EXPECTED, PREDICTED = KINDS, KINDS + 1
 _OBSERVATION_LAGS = 4  # longer delays are looked for in the inputs
 
 # The order in which kinds are worth their room: coarse cover of all time scales comes first.

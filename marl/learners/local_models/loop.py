@@ -11,7 +11,7 @@ import numpy as np
 
 from marl.learners.local_models.doubt import Doubt
 from marl.learners.local_models.dynamics import Dynamics
-from marl.learners.local_models.features import AVERAGES, KINDS, LAGS, PREDICTED
+from marl.learners.local_models.features import AVERAGES, EXPECTED, KINDS, LAGS, PREDICTED
 from marl.learners.local_models.neighbourhood import Neighbourhood
 from plant_adapters.interface import Floats, Ints
 
@@ -120,7 +120,7 @@ def build_loop(hood: Neighbourhood, dynamics: Dynamics, costs: Costs, transition
     predicted = costs.kind == PREDICTED
     cost_kind = np.where(predicted, 0, costs.kind)
     fitted = np.flatnonzero(dynamics.coefficients.any(0))
-    kept = np.zeros((KINDS, s), np.bool_)
+    kept = np.zeros((1 + KINDS, s), np.bool_)
     for features in (fitted, doubt.columns):
         kept[kind[features], signal[features]] = True
     kept[cost_kind, costs.signal] = True
@@ -132,11 +132,13 @@ def build_loop(hood: Neighbourhood, dynamics: Dynamics, costs: Costs, transition
         np.append(kinds, np.zeros(s - p, np.int64)),
         np.append(signals, np.arange(p, s)),
     )
-    place = np.zeros((KINDS, s), np.int64)
+    place = np.zeros((1 + KINDS, s), np.int64)
     place[kinds, signals] = np.arange(len(kinds))
 
-    step = transition[kinds[:n, None], kinds] * (signals[:n, None] == signals)
+    step = np.pad(transition, (0, 1))[kinds[:n, None], kinds] * (signals[:n, None] == signals)
     step[:p, place[kind[fitted], signal[fitted]]] = dynamics.coefficients[:, fitted]
+    expected = np.flatnonzero(kinds == EXPECTED)
+    step[expected] = step[signals[expected]]
     noise = np.zeros((n, n))
     noise[:p, :p] = dynamics.noise
 

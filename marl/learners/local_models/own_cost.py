@@ -4,27 +4,29 @@ import numpy as np
 
 from marl.learners.local_models.costs import RUN_STEPS, CostFit, Grade, fit_cost
 from marl.learners.local_models.dynamics import TIER
-from marl.learners.local_models.features import LAGS, PREDICTED
+from marl.learners.local_models.features import EXPECTED, LAGS, PREDICTED
 from marl.learners.local_models.reading import read_costs, variable_codes, write_cost
 from marl.learners.local_models.state import State
 from plant_adapters.interface import Floats
 
 
 def fit_own_cost(state: State, a: int, predictor: Floats) -> None:
-    """On offer are the features, and what `predictor` (p, 1 + d) expects nearby.
-
-    A prediction sums up the past, and so stands for the state behind a noisy sensor.
-    """
+    """On offer are the features, and what `predictor` (p, 1 + d) makes of them nearby."""
     setup, hood, evidence = state.fixed.setup, state.fixed.hoods[a], state.evidence
     layout, record, d = setup.format, state.records[a, hood.me], len(hood.feature_signal)
     kept = evidence.kept[a, : int(evidence.sums[a, 0, 0]), : 1 + d]
     costs, features = kept[:, 0], kept[:, 1:]
     layout.field(record, "mean_cost")[...] = np.abs(costs).mean()
     near = np.flatnonzero(hood.hops[hood.owner[: hood.p]] <= 1)
-    signal = np.append(hood.feature_signal, near)
-    kind = np.append(hood.feature_kind, np.full(len(near), PREDICTED))
+    signal = np.concatenate([hood.feature_signal, near, near])
+    kind = np.append(hood.feature_kind, np.repeat([EXPECTED, PREDICTED], len(near)))
     codes, origin = variable_codes(layout, hood, signal, kind), evidence.origin[a, signal]
-    values = np.column_stack([features, predictor[near, 0] + features @ predictor[near, 1:].T])
+    predicted = predictor[near, 0] + features @ predictor[near, 1:].T
+    values = np.column_stack([features, np.roll(predicted, 1, 0), predicted])
+    # A run's first sample follows no other, so its second counts twice.
+    rows = np.arange(len(costs))
+    rows[:-1:RUN_STEPS] += len(costs) >= 3 * RUN_STEPS
+    values, costs = values[rows], costs[rows]
     if layout.field(record, "grade") == Grade.EXACT:
         named, centre, form = (part[0] for part in read_costs(layout, record[None]))
         columns = (named[:, None] == codes).argmax(1)
@@ -32,7 +34,7 @@ def fit_own_cost(state: State, a: int, predictor: Floats) -> None:
         if known.is_exact(values[:, columns], costs):
             return
 
-    owner, now, span = hood.owner[signal], kind == 0, np.append(setup.spans, 0.0)[kind]
+    owner, now, span = hood.owner[signal], kind == 0, np.append(setup.spans, [0, 0])[kind]
     tier = 1 + np.minimum(hood.hops[owner], 2) + 2 * (span > 0) + 4 * (span > LAGS)
     penalty = np.where(span <= setup.memory_steps, TIER * tier, np.inf)
     own, observed = now & (owner == hood.me), now & (signal < hood.p)

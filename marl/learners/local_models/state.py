@@ -118,7 +118,7 @@ class Evidence(NamedTuple):
     origin: Floats  # (n, s) the first sample, which all others are measured from
     memory: Floats  # (n, KINDS, s)
     sums: Floats  # (n, 1 + d + p, 1 + d + p) the Gram matrix of 1, features, next observations
-    kept: Floats  # (n, samples, 1 + d) own costs with their features, drawn evenly from all
+    kept: Floats  # (n, samples, 1 + d) own costs with their features
     own_costs: Floats  # (n, WINDOW)
     absent: Bools  # (n, k) members that are left out
     attendance: Ints  # (n, k) samples that each member gave, since the last roll call
