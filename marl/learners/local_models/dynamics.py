@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.learners.local_models.doubt import Doubt, doubt_of
-from marl.learners.local_models.features import LAGS
+from marl.learners.local_models.features import AVERAGES, LAGS
 from marl.learners.local_models.neighbourhood import Neighbourhood
 from marl.learners.local_models.regression import ALWAYS, ROUNDING, select
 from plant_adapters.interface import Bools, Floats, Ints
@@ -21,6 +21,8 @@ _AKAIKE = 2.0  # the penalty on a neighbour's observation, which is likelier tha
 # Remembered observations count as noisy, by this share of the variance of a step. Otherwise exact
 # relations among them let a fit carry unstable modes that cancel in the samples alone.
 _BLUR = 0.02
+_REFUTED = 4.0  # standard errors
+_AWAY = 2.0  # standard deviations: a signal that keeps this far from zero does not rest there
 _KENDALL = 3.0  # over n: by how much least squares shortens a slow pole
 
 
@@ -51,12 +53,27 @@ class Dynamics(NamedTuple):
         return predictor
 
 
-def fit_dynamics(hood: Neighbourhood, sums: Floats, spans: Floats, doubted: Bools) -> Dynamics:
-    """`sums` starts with the Gram matrix of (1, features, next observations).
+def fit_dynamics(
+    hood: Neighbourhood, sums: Floats, origin: Floats, spans: Floats, doubted: Bools
+) -> Dynamics:
+    """`sums` starts with the Gram matrix of (1, features, next observations), less `origin`.
 
     `spans` (KINDS,) is how far each kind looks back, and `doubted` (KINDS,) marks those through
     which an input may act without yet showing it.
     """
+    # Where no one may learn a bias, the plant as a rule rests at zero. A constant would only take
+    # up the mean of the noise, which gains would then be spent on.
+    if not hood.learns_bias.any() and (fit := _fit(hood, sums, -origin, spans, doubted)):
+        return fit
+    fit = _fit(hood, sums, None, spans, doubted)
+    assert fit is not None
+    return fit
+
+
+def _fit(
+    hood: Neighbourhood, sums: Floats, rest: Floats | None, spans: Floats, doubted: Bools
+) -> Dynamics | None:
+    """The fit about the samples' means, or about signals at `rest` (s,), unless they refute that."""
     p, s, count = hood.p, len(hood.owner), sums[0, 0]
     kind, signal = hood.feature_kind, hood.feature_signal
     spanned = _SPANS * spans[kind] <= count
@@ -67,6 +84,13 @@ def fit_dynamics(hood: Neighbourhood, sums: Floats, spans: Floats, doubted: Bool
     mean, correlation = sums[0, columns] / count, sums[columns].take(columns, 1) / count
     correlation -= mean[:, None] * mean
     varies = correlation.diagonal() > ROUNDING * mean**2
+    own = np.arange(p)
+    of_signal = np.append(signal, own)
+    away = np.zeros(len(mean)) if rest is None else mean - rest[of_signal]
+    if (away**2 > _AWAY**2 * np.abs(correlation.diagonal()))[:s].any():
+        return None
+    if rest is not None:
+        correlation, mean = correlation + away[:, None] * away, mean - away
     spread = np.sqrt(np.where(varies, correlation.diagonal(), 1.0))
     correlation *= varies / spread
     correlation *= (varies / spread)[:, None]
@@ -80,14 +104,16 @@ def fit_dynamics(hood: Neighbourhood, sums: Floats, spans: Floats, doubted: Bool
     fitted = select(
         gram, cross, count, np.where(spanned, penalty, np.inf), int(min(room, count / 3))
     )
-    chosen, unexplained, own = fitted != 0, cross - fitted @ gram, np.arange(p)
+    chosen, unexplained = fitted != 0, cross - fitted @ gram
     left = correlation[d:, d:] - fitted @ cross.T - unexplained @ fitted.T
+    drift = (away / spread)[d:] - fitted @ (away / spread)[:d]
+    if (count * drift**2 > _REFUTED**2 * np.maximum(left.diagonal(), ROUNDING)).any():
+        return None
     freedom = np.sqrt(count / (count - 1 - chosen.sum(1)))
     noisy = np.clip(left.diagonal() / steps[:p], 0.0, 1.0)
     fitted[own, own] += _KENDALL / count * noisy * fitted.diagonal().clip(0.0, 1.0)
 
     # From each feature's own standard units to those of its signal.
-    of_signal = np.append(signal, own)
     stretch, centred = spread / spread[of_signal], (mean - mean[of_signal]) / spread[of_signal]
     coefficients = fitted * (stretch[d:, None] / stretch[:d])
     noise = left * np.outer(stretch[d:] * freedom, stretch[d:] * freedom)
@@ -145,7 +171,8 @@ def _penalty(
     """
     p, row, column = hood.p, hood.owner[: hood.p, None], hood.owner[signal]
     own, linked, now = row == column, hood.linked[row, column], kind == 0
-    tier = np.where(now, 0, np.where((kind > LAGS) | (kind == 1), 1, 2)) + 2 - own - linked
+    quick = (kind == 1) | ((kind > LAGS) & (kind <= LAGS + AVERAGES // 2))
+    tier = np.where(now, 0, np.where(quick, 1, 2)) + 2 - own - linked
     penalty: Floats = (np.log(count) + TIER * tier) * (1 + _FEW * tier / count)
     penalty[linked & now & (signal < p)] = _AKAIKE
     penalty[own & now] = ALWAYS

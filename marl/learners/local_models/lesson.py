@@ -32,7 +32,7 @@ def learn(state: State, a: int) -> bool:
         if count:
             fit_own_cost(state, a, np.zeros((hood.p, size)))
         return False
-    dynamics = fit_dynamics(hood, evidence.sums[a], setup.spans, setup.doubted)
+    dynamics = fit_dynamics(hood, evidence.sums[a], evidence.origin[a], setup.spans, setup.doubted)
     predictor = dynamics.predictor(hood)
     fit_own_cost(state, a, predictor)
     zero, present = evidence.origin[a, : len(hood.owner)] + dynamics.mean, ~evidence.absent[a, :k]

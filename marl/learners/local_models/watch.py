@@ -49,7 +49,9 @@ def is_surprised(state: State, a: int, rows: Floats) -> bool:
     # The fit may only have lacked a term. If so, a new one explains old and new samples alike.
     setup, size = state.fixed.setup, rows.shape[1]
     sums = state.evidence.sums[a, :size, :size] + rows.T @ rows
-    fit = fit_dynamics(state.fixed.hoods[a], sums, setup.spans, setup.doubted)
+    fit = fit_dynamics(
+        state.fixed.hoods[a], sums, state.evidence.origin[a], setup.spans, setup.doubted
+    )
     growth = fit.noise.diagonal() * fit.scale[:p] ** 2 * watch.precision[a, :p] - 1
     changed = (surprise > _ALARM) & (growth * fit.samples > _ALARM / 2)
     surprise[:] = watch.precision[a] = state.next_lesson[a] = 0
