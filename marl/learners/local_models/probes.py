@@ -79,7 +79,9 @@ def resized(
     faintest = cost * (_FAINTEST_EXACT if exact else _FAINTEST_NOISY)
     allowed = min(max(_ABOVE_NOISE * noise[0], faintest), cost)
     affordable = np.sqrt(share * allowed / prices[0]) if cost > 0 else np.inf
-    clear = np.sqrt(np.maximum(_ABOVE_NOISE * abs(noise[1]) / prices[1], faintest / prices[0]))
+    # A probe grows until it stands out from the noise, and past a hint for no other reason.
+    visible = np.minimum(np.sqrt(faintest / prices[0]), largest / _ABOVE_HINT / np.sqrt(len(sizes)))
+    clear = np.maximum(np.sqrt(_ABOVE_NOISE * abs(noise[1]) / prices[1]), visible)
     sizes = np.clip(affordable, sizes / _GROWTH**2, np.clip(clear, sizes, _GROWTH * sizes))
     total = np.maximum(np.linalg.norm(sizes, axis=0), 1e-100)
     resized: Floats = sizes * np.minimum(1.0, largest / total)
