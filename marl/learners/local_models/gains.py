@@ -17,14 +17,15 @@ from plant_adapters.interface import Floats
 SETTLED = 1e-4  # the share of the cost below which a saving is not sought
 _MARGIN_ERROR = 0.2  # the most relative error in a stability margin: five of them make it zero
 _DRIFT_ERROR = 0.6  # the same at zero frequency alone, where it sums up every term left out
+_SLOW_MEAN = 8  # lengths of the plant's memory that it takes to know a mean as well as a fit says
 _WORK = 3e6  # iterations times the cube of the model's order: about a tenth of a second
 
 
-def better_gains(model: Model, now: Outcome, least_saving: float) -> Outcome:
-    """The best safe fraction of the way to the model's optimum, or else `now`."""
+def better_gains(model: Model, now: Outcome, least_saving: float) -> tuple[Outcome, float]:
+    """The best safe fraction of the way to the model's optimum, and what the rest would save."""
     best, p = _best_gains(model, now), model.loop.p
     if now.cost - best.cost <= least_saving * now.size:
-        return now
+        return now, 0.0
     step, judge = best.policy.gain - now.policy.gain, _Judge(model, now)
     swing = np.sqrt(np.abs((step @ now.swings.covariance[:p, :p]) * step).sum(1))
     moved = max(swing.max(), np.abs(best.rest.signals - now.rest.signals)[p:].max())
@@ -37,7 +38,7 @@ def better_gains(model: Model, now: Outcome, least_saving: float) -> Outcome:
             chosen, most = tried, merit
         elif most:
             break
-    return chosen
+    return chosen, chosen.cost - best.cost
 
 
 def stabilising_gains(damped: Model, now: Outcome, loop: Loop) -> Outcome:
@@ -80,9 +81,8 @@ class _Judge:
         # A cost goes as one over the margin, so it rises by more than its slope says.
         sigmas = SIGMAS * np.clip(riskier, 1.0, 2.0)
         worst = rise + sigmas * from_now[0]
-        if not model.biased[model.tunable.any(1)].all():
-            worst += model.steady.error(tried.rest, now.rest, SIGMAS) / now.size
-        if worst > TOLERANCE or (worst > 0 and self._over_start(logs, slopes, sigmas) > TOLERANCE):
+        worst += self._steady_error(tried, now)
+        if worst > TOLERANCE or (worst > 0 and self._over_start(tried, sigmas) > TOLERANCE):
             return 0.0
         alone = model.with_gain(
             now, np.where(model.own[:, None], tried.policy.gain, now.policy.gain)
@@ -93,12 +93,23 @@ class _Judge:
         steady_cost = outcome.rest.priced - self._now.rest.priced + abs(self._now.rest.cost)
         return _logs(self._model.loop, outcome.swings, steady_cost)
 
-    def _over_start(self, logs: Floats, slopes: Floats, sigmas: float) -> float:
+    def _over_start(self, tried: Outcome, sigmas: float) -> float:
         """The most that gains may cost above the initial ones, lest small harms add up."""
-        model, now = self._model, self._now
-        start_logs, start_slopes = self._logs_of(model.with_gain(now, model.initial.gain) or now)
-        deviation = model.loop.doubt.deviation(slopes[0] - start_slopes[0])
-        return float(logs[0] - start_logs[0] + sigmas * deviation)
+        start = self._model.with_gain(self._now, self._model.initial.gain) or self._now
+        (logs, slopes), (start_logs, start_slopes) = self._logs_of(tried), self._logs_of(start)
+        deviation = self._model.loop.doubt.deviation(slopes[0] - start_slopes[0])
+        rise = logs[0] - start_logs[0]
+        return float(rise + sigmas * deviation + self._steady_error(tried, start))
+
+    def _steady_error(self, tried: Outcome, other: Outcome) -> float:
+        """The share of the cost that gains may add by moving the steady state.
+
+        Free biases are meant to hold it, and fail while the samples are too short to show it.
+        """
+        model = self._model
+        fixed = not model.biased[model.tunable.any(1)].all()
+        weight = np.clip(_SLOW_MEAN * model.steady.dynamics.youth - 1, float(fixed), 2.0)
+        return float(weight * model.steady.error(tried.rest, other.rest, SIGMAS) / self._now.size)
 
     def _may_drift_off(self, tried: Outcome) -> bool:
         """A slow mode that a zero nearly cancels shows in no variance, but in the determinant."""

@@ -21,6 +21,7 @@ from marl.learners.local_models.watch import expect
 _SPARE_SAMPLES = 10  # beyond one per observation, before the first fit
 _FEWEST_SAMPLES = 20  # on which a policy changes: below this, three standard errors mean less
 _DAMPED_MARGIN = 0.05  # given to a model in which the present policy is unstable
+_RUNAWAY = 8.0  # a mode that should have grown by e to this power is no error of the fit
 _COST_ERROR = 0.2  # over √n: the share of the cost that a noisy cost fit may promise falsely
 
 
@@ -40,25 +41,26 @@ def learn(state: State, a: int) -> bool:
     model, policy = _model(reader, setup), reader.policy()
     may_change = reader.costs_are(Grade.CLEAR) and state.in_touch[a] and count >= _FEWEST_SAMPLES
     planned = now = model.outcome(policy)
+    promise = 0.0  # the share of the cost that the model expects to save, but cannot vouch for
     if now is None:
-        loop, model = (
-            model.loop,
-            replace(model, loop=model.loop.damped(policy.gain, _DAMPED_MARGIN)),
-        )
+        loop, radius = model.loop, model.loop.radius(policy.gain)
+        model = replace(model, loop=replace(loop, step=loop.step * (1 - _DAMPED_MARGIN) / radius))
         planned = now = model.outcome(policy)
-        if now is not None and may_change:
+        if now is not None and may_change and (radius - 1) * count > _RUNAWAY:
             planned = stabilising_gains(model, now, loop)
     elif may_change:
         noisy = not reader.costs_are(Grade.EXACT)
         least_saving = _COST_ERROR / np.sqrt(min(count, setup.samples)) if noisy else SETTLED
-        planned, goal = better_biases(model, better_gains(model, now, least_saving))
+        planned, promise = better_gains(model, now, least_saving)
+        planned, goal = better_biases(model, planned)
+        promise = (promise + planned.rest.priced - goal.priced) / (planned.size + 1e-100)
         _publish_goal(reader, model, goal)
         expect(state, a, reader, planned, predictor)
     if planned is None:
         return False
     if planned is not now:
         _adopt(state, a, reader, model, planned.policy)
-    _resize_probes(state, a, reader, model, planned)
+    _resize_probes(state, a, reader, model, planned, promise)
     return True
 
 
@@ -105,7 +107,9 @@ def _publish_goal(reader: Reader, model: Model, goal: Rest) -> None:
     layout.field(record, "prices")[hood.owner, hood.slot] = prices
 
 
-def _resize_probes(state: State, a: int, reader: Reader, model: Model, planned: Outcome) -> None:
+def _resize_probes(
+    state: State, a: int, reader: Reader, model: Model, planned: Outcome, promise: float
+) -> None:
     hood, setup, inputs = reader.hood, state.fixed.setup, np.flatnonzero(model.own)
     if not len(inputs):
         return
@@ -121,6 +125,6 @@ def _resize_probes(state: State, a: int, reader: Reader, model: Model, planned: 
         noise=noise,
         cost=min(cost, reader.mean_cost()),
         exact=reader.costs_are(Grade.EXACT),
-        settlings=count / min(setup.settle_steps or np.inf, probes.UNHINTED_SETTLING),
+        share=probes.cost_share(count, setup.settle_steps, promise),
     )
     state.probe_size[a, holds:], state.probe_batch[0] = 0.0, -1

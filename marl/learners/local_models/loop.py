@@ -4,7 +4,7 @@ The state x holds the observations and every remembered feature that a fit uses.
 x' = G φ + w and the cost is φᵀ M φ, about the steady state. All is in standard units.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -94,16 +94,16 @@ class Loop:
         prices: Floats = self.curvature(swings)[:, None, inputs, inputs] + lasting
         return prices
 
-    def damped(self, gain: Floats, margin: float) -> "Loop":
-        """A model in which `gain` is stable, so that a better one can be looked for."""
+    def radius(self, gain: Floats) -> float:
+        """The spectral radius of the closed loop."""
         n = len(self.step)
         closed = self.step[:, :n].copy()
         closed[:, : self.p] += self.step[:, n:] @ gain
-        return replace(self, step=self.step * _damping(closed, margin))
+        return _radius(closed)
 
 
-def _damping(closed: Floats, margin: float) -> float:
-    return (1 - margin) / float(max(1 - margin, np.abs(np.linalg.eigvals(closed)).max()))
+def _radius(matrix: Floats) -> float:
+    return float(np.abs(np.linalg.eigvals(matrix)).max())
 
 
 def build_loop(hood: Neighbourhood, dynamics: Dynamics, costs: Costs, transition: Floats) -> Loop:
@@ -146,7 +146,8 @@ def build_loop(hood: Neighbourhood, dynamics: Dynamics, costs: Costs, transition
     picks[predicted] = step[costs.signal[predicted]]
     outside = np.flatnonzero(hood.exogenous[signals[:n]])
     if len(outside):  # weather stays within bounds, whatever its fit says
-        step[outside] *= _damping(step[np.ix_(outside, outside)], 1 / dynamics.samples)
+        slowest = 1 - 1 / dynamics.samples
+        step[outside] *= slowest / max(slowest, _radius(step[np.ix_(outside, outside)]))
     weights = np.zeros((2, len(kinds), len(kinds)))
     weighed = (costs.form[:, 1:, 1:] @ picks).reshape(-1, len(kinds))
     weights[0] = picks.reshape(-1, len(kinds)).T @ weighed

@@ -18,6 +18,7 @@ _ABOVE_NOISE = 10.0  # a probe that costs this many times what noise does is cle
 # and more where they must stand out from the errors of a cost fit.
 _FAINTEST_EXACT, _FAINTEST_NOISY = 0.02, 0.1
 _DEAR_SETTLINGS = 100  # settling times for which probes may cost as much as the policy does
+_PURSUIT = 16  # the most that a promise raises the share by, so that a false one fades too
 UNHINTED_SETTLING = 16  # steps that count as a settling time when nothing is known
 
 
@@ -57,6 +58,16 @@ def draw(block: Block, first_tick: int, sizes: Floats) -> Floats:
     return probes
 
 
+def cost_share(samples: float, settle_steps: int | None, promise: float) -> float:
+    """What probes may cost, over what the policy does: most at first, when they teach most.
+
+    While the model promises a saving that it cannot vouch for, that much may go on finding out.
+    """
+    settlings = samples / min(settle_steps or UNHINTED_SETTLING, UNHINTED_SETTLING)
+    lasting = np.clip(promise * np.sqrt(settlings), 1.0, _PURSUIT)
+    return float(min(1.0, max((_DEAR_SETTLINGS / settlings) ** 2, lasting / np.sqrt(settlings))))
+
+
 def resized(
     sizes: Floats,
     largest: Floats,
@@ -64,9 +75,9 @@ def resized(
     noise: Floats,
     cost: float,
     exact: bool,
-    settlings: float,
+    share: float,
 ) -> Floats:
-    """The next `sizes` (holds in use, m), after so many settling times.
+    """The next `sizes` (holds in use, m), which may cost that `share` of what the policy does.
 
     `noise` (2,) is what noise adds to an agent's cost and to its observations' variance, and
     `prices` (2, holds, m) is what a sign of size 1 adds to each. `cost` is an agent's whole cost.
@@ -75,7 +86,6 @@ def resized(
     sizes, prices = np.where(sizes > 0, sizes, sizes[1]), np.maximum(prices, 1e-100)
     worth = np.sqrt(prices[1] / prices[0])
     prices = prices * sizes.shape[1] * worth.sum(0) / worth
-    share = min(1.0, max((_DEAR_SETTLINGS / settlings) ** 2, 1 / np.sqrt(settlings)))
     faintest = cost * (_FAINTEST_EXACT if exact else _FAINTEST_NOISY)
     allowed = min(max(_ABOVE_NOISE * noise[0], faintest), cost)
     affordable = np.sqrt(share * allowed / prices[0]) if cost > 0 else np.inf
