@@ -16,6 +16,7 @@ from marl.learners.local_models.state import State, initial_state, set_up
 from marl.learners.local_models.tick import act, advance, emit, forget
 
 _DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given
+MAX_BYTES = 8e9  # of all agents' states
 MAX_SIGNALS = 40  # observations and inputs of one agent; its cost has their square in terms
 
 
@@ -40,6 +41,12 @@ class LocalModels(Method):
                     'split it into several agents, or use method = "zodpo"'
                 )
         setup = set_up(team, self.input_scale, self.settle_steps)
+        needed = len(team.zones) * setup.bytes_per_agent
+        if needed > MAX_BYTES:
+            raise ValueError(
+                f"{len(team.zones):,} agents need {needed / 1e9:.0f} GB under this method, and the"
+                f' limit is {MAX_BYTES / 1e9:.0f}; method = "local-q" needs far less'
+            )
         return Learner(
             width=setup.format.members * setup.format.length,
             init=partial(initial_state, setup),

@@ -36,12 +36,6 @@ class CostFit(NamedTuple):
     centre: Floats  # (v,)
     form: Floats  # (1 + v, 1 + v)
 
-    def is_exact(self, values: Floats, costs: Floats) -> bool:
-        """Whether the fit gives nearly all these costs (n,), from its variables' values (n, v)."""
-        z = np.column_stack([np.ones(len(costs)), values - self.centre])
-        wrong = np.abs(((z @ self.form) * z).sum(1) - costs) > 100 * _EXACT * np.abs(costs).mean()
-        return not wrong[-4:].any() and wrong.mean() < 0.1
-
 
 def fit_cost(
     values: Floats, costs: Floats, guesses: list[Ints], penalty: Floats, most: int, enough: int

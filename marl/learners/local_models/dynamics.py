@@ -73,7 +73,7 @@ def fit_dynamics(
 def _fit(
     hood: Neighbourhood, sums: Floats, rest: Floats | None, spans: Floats, doubted: Bools
 ) -> Dynamics | None:
-    """The fit about the samples' means, or about signals at `rest` (s,), unless they refute that."""
+    """The fit about the samples' means, or about `rest` (s,) unless the samples refute that."""
     p, s, count = hood.p, len(hood.owner), sums[0, 0]
     kind, signal = hood.feature_kind, hood.feature_signal
     spanned = _SPANS * spans[kind] <= count

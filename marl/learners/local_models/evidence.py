@@ -6,12 +6,11 @@ from marl.core.random import purpose, stream, uniform
 from marl.core.team import Block
 from marl.learners.local_models.costs import RUN_STEPS
 from marl.learners.local_models.features import filtered
-from marl.learners.local_models.records import MISSING, WINDOW
+from marl.learners.local_models.records import INTAKE_STEPS, MISSING, WINDOW
 from marl.learners.local_models.state import State
 from marl.learners.local_models.watch import is_surprised
 from plant_adapters.interface import Bools, Floats
 
-INTAKE_STEPS = 8  # between intakes, which is also the shortest time between lessons
 FIRST_LESSON = 16
 _WHOLE_STEPS = 2  # samples in a row, from which one step can be learned
 _ROLL_CALL = 48  # own samples, at least, over which a member's absence is judged
@@ -134,6 +133,8 @@ def _add(block: Block, state: State, a: int, rows: Floats, costs: Floats) -> Non
         places = np.where(
             places < len(kept), places, np.take(drawn, run - run[0]) * RUN_STEPS + step
         )
-    stays, d = places < len(kept), size - state.fixed.hoods[a].p - 1
-    if stays.any():
-        kept[places[stays], : 1 + d] = np.column_stack([costs, rows[:, 1 : 1 + d]])[stays]
+    d = size - state.fixed.hoods[a].p - 1
+    samples, stays = np.column_stack([costs, rows[:, 1 : 1 + d]]), places < len(kept)
+    kept[places[stays], : 1 + d] = samples[stays]
+    latest = state.evidence.latest[a, :, : 1 + d]
+    latest[:] = np.concatenate([latest, samples])[-INTAKE_STEPS:]

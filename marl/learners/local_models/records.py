@@ -15,6 +15,7 @@ from marl.core.team import Block
 from plant_adapters.interface import Bools, Floats, Ints
 
 WINDOW = 40  # samples in a record: a run of losses this long is the first to cost a sample
+INTAKE_STEPS = 8  # between an agent's looks at them, and so the least between its lessons
 MISSING = 1e300  # in the place of a sample that is not to be learned from; a message holds no NaN
 MESSAGE_FLOATS = 3_960  # with its envelope, under 32 kB
 _COPIED_AT_ONCE = 1_000  # records, which bounds the working memory of a large team

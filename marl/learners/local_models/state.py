@@ -11,7 +11,7 @@ from marl.learners.local_models.costs import RUN_STEPS
 from marl.learners.local_models.features import KINDS, LAGS, spans
 from marl.learners.local_models.neighbourhood import Neighbourhood, nearest, neighbourhood
 from marl.learners.local_models.probes import BATCH_STEPS, HOLDS, UNHINTED_SETTLING, first_sizes
-from marl.learners.local_models.records import MESSAGE_FLOATS, WINDOW, Format, Relay
+from marl.learners.local_models.records import INTAKE_STEPS, MESSAGE_FLOATS, WINDOW, Format, Relay
 from plant_adapters.interface import Bools, Floats, Ints, ZoneSpec
 
 MOST_MEMBERS = 13  # everyone within two hops on a floor plan
@@ -42,6 +42,12 @@ class Setup:
     def settling(self) -> int:
         """The hint, or else what the plant says."""
         return self.settle_steps or ZoneSpec.settle_steps
+
+    @property
+    def bytes_per_agent(self) -> int:
+        """Of its sums, its kept samples, its records and its message."""
+        fits = (self.features + self.observations) ** 2 + self.samples * self.features
+        return 8 * (fits + 2 * self.format.members * self.format.length)
 
     @cached_property
     def spans(self) -> Floats:
@@ -119,6 +125,7 @@ class Evidence(NamedTuple):
     memory: Floats  # (n, KINDS, s)
     sums: Floats  # (n, 1 + d + p, 1 + d + p) the Gram matrix of 1, features, next observations
     kept: Floats  # (n, samples, 1 + d) own costs with their features
+    latest: Floats  # (n, INTAKE_STEPS, 1 + d) the same for the newest samples
     own_costs: Floats  # (n, WINDOW)
     absent: Bools  # (n, k) members that are left out
     attendance: Ints  # (n, k) samples that each member gave, since the last roll call
@@ -180,6 +187,7 @@ def initial_state(setup: Setup, block: Block) -> State:
         memory=np.zeros((n, KINDS, s)),
         sums=np.zeros((n, 1 + d + rows, 1 + d + rows)),
         kept=np.zeros((n, setup.samples, 1 + d)),
+        latest=np.zeros((n, INTAKE_STEPS, 1 + d)),
         own_costs=np.zeros((n, WINDOW)),
         absent=np.zeros((n, k), np.bool_),
         attendance=np.zeros((n, k), np.int64),

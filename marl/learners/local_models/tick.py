@@ -5,9 +5,10 @@ import numpy as np
 from marl.core.team import Block
 from marl.learners.local_models import probes
 from marl.learners.local_models.costs import Grade
-from marl.learners.local_models.evidence import INTAKE_STEPS, call_roll, start_afresh, take_in
+from marl.learners.local_models.evidence import FIRST_LESSON, call_roll, start_afresh, take_in
 from marl.learners.local_models.lesson import learn
-from marl.learners.local_models.records import MISSING, WINDOW
+from marl.learners.local_models.own_cost import cost_has_changed
+from marl.learners.local_models.records import INTAKE_STEPS, MISSING, WINDOW
 from marl.learners.local_models.state import State
 from marl.learners.local_models.watch import check_bounds
 from plant_adapters.interface import Bools, Floats, Readings
@@ -89,10 +90,14 @@ def _rejoin(state: State, tick: int) -> None:
 
 
 def _lesson(state: State, a: int, tick: int) -> None:
+    if cost_has_changed(state, a):
+        start_afresh(state, a, tick)
+        return
     try:
         learned = learn(state, a)
     except np.linalg.LinAlgError:  # a fit that happens to be singular; the next has more samples
         learned = False
-    (state.updates if learned else state.skipped)[a] += 1
-    wait = min((tick + 1 - state.began[a]) // _LESSON_SHARE, _LONGEST_WAIT)
-    state.next_lesson[a] = tick + wait
+    age = tick + 1 - state.began[a]
+    state.updates[a] += learned and state.in_touch[a]
+    state.skipped[a] += not (learned and state.in_touch[a]) and age > WINDOW + FIRST_LESSON
+    state.next_lesson[a] = tick + min(age // _LESSON_SHARE, _LONGEST_WAIT)
