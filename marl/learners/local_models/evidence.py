@@ -23,7 +23,8 @@ def take_in(block: Block, state: State, a: int, tick: int) -> None:
     k = len(hood.ids)
     reported, present = state.fixed.ticks[a, :k], ~evidence.absent[a, :k]
     first = max(int(evidence.next_tick[a]), tick + 1 - WINDOW)
-    end = max(int(reported[present].min()), tick + 1 + INTAKE_STEPS - WINDOW)
+    due = tick + 1 + INTAKE_STEPS - WINDOW  # older samples will be gone by the next intake
+    end = max(int(reported[present | (reported > max(due, 0))].min()), due)
     if end <= first:
         return
     if first > evidence.next_tick[a]:
