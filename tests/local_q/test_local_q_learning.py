@@ -1,4 +1,4 @@
-"""What the default method promises, on whole runs."""
+"""What local-q promises, on whole runs."""
 
 import control
 import numpy as np
@@ -10,7 +10,7 @@ from plant_adapters.interface import Readings, ZoneSpec
 
 
 def run(scenario, steps, seed=0, **options):
-    return marl.run(scenario, engine="batch", steps=steps, seed=seed, **options)
+    return marl.run(scenario, engine="batch", method="local-q", steps=steps, seed=seed, **options)
 
 
 def median_gap(scenario, steps, **options):
