@@ -122,8 +122,9 @@ def others():
 
 
 def bacnet():
+    """At half-hour steps, since every step is many exchanges over UDP."""
     direct, served = (
-        saving(ours("small-office", {"plant.kind": kind})[1])
+        saving(ours("small-office", {"plant.kind": kind, "plant.dt_s": 1800})[1])
         for kind in ("energyplus", "emulated-energyplus")
     )
     print(f"The small office in winter saves {direct:.2%} directly, and {served:.2%} over BACnet")
