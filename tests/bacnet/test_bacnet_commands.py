@@ -80,7 +80,7 @@ def test_points_prints_json_and_never_overwrites_a_site_file(tmp_path):
     [
         ("points missing.csv", "missing.csv: cannot be read"),
         ("check four-zone", 'only "bacnet"'),
-        ("emulate four-zone", 'only "thermostat"'),
+        ("emulate four-zone", 'must be "thermostat"'),
         ("emulate --fault attic:silent", "the zones are north"),
         ("emulate --fault east:fire", "KIND is one of"),
         ("emulate --dt-s nan", "--dt-s"),

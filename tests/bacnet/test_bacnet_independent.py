@@ -168,7 +168,8 @@ async def bench(tmp_path):
 @pytest.mark.parametrize("loss", [0.0, 0.25])
 @pytest.mark.parametrize("end", ["normal", "sigterm", "exception", "kill"])
 async def test_our_slot_is_empty_and_the_others_untouched_after_every_end(bench, end, loss):
-    await bench.site(loss)
+    # A run of a few steps, most of which went unanswered, would rightly end as a failure.
+    await bench.site(loss, keys="retries = 8\n" if end == "normal" else "")
     steps = "40" if end == "normal" else "100000"
     run = await bench.marl("run", "site.toml", "--steps", steps, "--out", "out")
     await bench.until_moved(run)
