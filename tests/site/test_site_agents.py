@@ -334,3 +334,20 @@ def test_zones_that_a_change_does_not_touch_keep_all_that_they_have_learned(
         new.now = old.now
         new.run(30)
         assert set(new.states()) == {"learning"}
+
+
+def test_the_default_method_restarts_only_where_a_new_zone_joins_a_neighbourhood(tmp_path):
+    def line(names):
+        (tmp_path / "hosts.toml").unlink(missing_ok=True)
+        return closing(
+            Line(tmp_path, live_site(tmp_path, names, method="local-models"), len(names))
+        )
+
+    names = "abcdefghijklmnopqr"
+    with line(names) as old:
+        old.run(2)
+        for index in range(len(names)):
+            old.save(index)
+    with line("z" + names) as new:
+        starts = [new.events(index)[-1] for index in range(1, len(names) + 1)]
+    assert starts == ["restarted"] * 6 + ["resumed"] * 12
