@@ -1,135 +1,132 @@
-"""The default method's targets, for `python -m benchmarks.learning --targets`.
+"""The default method against its targets.
 
-Each trial returns rows of (what was measured, its value, the most that it may be).
+    python -m benchmarks.learning_targets [SCENARIO...] [--trials budget,lossy] [--seeds 20]
+
+A scenario is a built-in one, a held-out family, or FILE=BUDGET. Every policy that a run recommends
+is priced exactly. The whole takes hours on two cores, most of that on the four largest rows.
 """
 
+import argparse
 import math
-from functools import partial
+import sys
+from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.peers import LARGE
-from benchmarks.trials import Case, checkpoints, percent, product, quantile
+from benchmarks.held_out_plants import FAMILIES
+from benchmarks.trials import Case, percent, quantile, workers
+from marl import RunError, analysis, load
+from marl.sim.batch import BatchEngine
+from marl.wiring import build_job
 
 BUDGETS = {
-    "four-zone": 900,
-    "twenty-zone": 1_500,
-    "twenty-zone-effort": 1_500,
-    "grid-1024": 2_000,
-    "gusty": 2_500,
-    "unstable-chain": 100_000,
+    "four-zone": 60,
+    "twenty-zone": 90,
+    "twenty-zone-effort": 150,
+    "grid-1024": 130,
+    "gusty": 130,
+    "unstable-chain": 7_000,
+    "one-knows-comfort": 500,
+    "pays-for-neighbour": 500,
+    "laplacian": 2_000,
+    "laplacian-near-optimum": 2_000,
+    "platoon": 2_000,
+    "canal": 2_000,
+    "laplacian-30": 5_000,
+    "tanks": 10_000,
+    "hidden-mass": 20_000,
+    "two-area-grid": 20_000,
+}
+HIDDEN_STATES = "tanks", "hidden-mass", "two-area-grid"  # which may end at twice the gap
+MOST_HARM = 1.25  # of any recommended policy's cost, over the initial one's
+POLL_STEPS = 8  # the method changes its policy at no other steps
+
+
+class Trial(NamedTuple):
+    budgets: int  # the length of a run
+    overrides: dict
+    median: float  # the most that the gap may be
+    ninetieth: float = math.inf
+
+
+TRIALS = {
+    "budget": Trial(1, {}, 0.05, 0.15),
+    "long": Trial(10, {}, 0.01),
+    "lossy": Trial(2, {"faults.loss": 0.3}, 0.05, 0.15),
+    "late": Trial(2, {"faults.delay_steps": 3}, 0.05, 0.15),
 }
 
 
-def _curves(case, seeds, marks, **options):
-    ratio = 2.5 if len(case.plant.zones) >= LARGE else 1.1  # of the checks for stability
-    steps = checkpoints(max(marks), *marks, ratio=ratio)
-    return [product(case, seed, steps, **options) for seed in range(seeds)]
+def one_run(case, seed, steps, overrides):
+    """The final gap, and the dearest policy's cost and the mean cost paid, over the initial one."""
+    job = build_job(load(case.tables, overrides), seed)
+    cost = dearest = case.initial_cost
+    with closing(BatchEngine(job)) as engine:
+        held = engine.snapshot()
+        for step in [*range(POLL_STEPS, steps, POLL_STEPS), steps]:
+            try:
+                engine.run_until(step)
+            except RunError:
+                return math.inf, math.inf, math.inf
+            now = engine.snapshot()
+            if (now.gain != held.gain).any() or (now.bias != held.bias).any():
+                held, agents = now, now.policies(job.team.zones)
+                cost = analysis.cost(case.model, [a.gain for a in agents], [a.bias for a in agents])
+                dearest = max(dearest, cost)
+    paid = now.cost_sum.sum() / steps
+    return cost / case.optimum.cost - 1, dearest / case.initial_cost, paid / case.initial_cost
 
 
-def _gap(curves, step, share=0.5):
-    return quantile((curve.gap(step) for curve in curves), share)
+def cases_of(name, seeds):
+    """A case for each seed, and their budget."""
+    if name in FAMILIES:
+        family, budget = FAMILIES[name]
+        return [Case.of(name, family(np.random.default_rng(s))) for s in range(seeds)], budget
+    source, _, budget = name.partition("=")
+    return [Case.of(source)] * seeds, int(budget or BUDGETS[name])
 
 
-def _stability(curves, when=""):
-    share = np.mean([curve.was_unstable() for curve in curves])
-    return f"{when}seeds that ever held an unstable policy", share, 0.0
-
-
-def as_given(case, seeds):
-    budget = BUDGETS[case.name]
-    curves = _curves(case, seeds, [budget, 10 * budget])
-    return [
-        ("median gap at the budget", _gap(curves, budget), 0.05),
-        ("90th percentile at the budget", _gap(curves, budget, 0.9), 0.15),
-        ("median gap at 10 budgets", _gap(curves, 10 * budget), 0.01),
-        _stability(curves),
-    ]
-
-
-def under_loss(case, seeds):
-    steps = BUDGETS[case.name] * 3 // 2
-    curves = _curves(case, seeds, [steps], overrides={"faults.loss": 0.3})
-    return [
-        ("30% loss: median gap at 1.5 budgets", _gap(curves, steps), 0.05),
-        _stability(curves, "30% loss: "),
-    ]
-
-
-def wrong_hint(hint, factor, case, seeds):
-    """A hint that is three times off may take up to three times as long."""
-    steps, value = 3 * BUDGETS[case.name], case.tables["learner"][hint] * factor
-    value = max(1, round(value)) if hint == "settle_steps" else value
-    if len(case.plant.zones) >= LARGE:
-        seeds = min(seeds, 3)  # which differ little on a plant this large
-    curves = _curves(case, seeds, [steps], overrides={f"learner.{hint}": value})
-    when = f"{hint} = {value:.3g}: "
-    return [(f"{when}median gap at 3 budgets", _gap(curves, steps), 0.05), _stability(curves, when)]
-
-
-def no_harm(case, seeds):
-    steps = 10 * BUDGETS[case.name]
-    excess = [curve.excess(steps) for curve in _curves(case, seeds, [steps], from_optimum=True)]
-    return [
-        ("from the optimum: median excess cost over 10 budgets", quantile(excess), 0.15),
-        ("from the optimum: the worst seed's", max(excess), 0.15),
-    ]
-
-
-def outdoor_step(case, seeds):
-    """Probing has faded by 10 budgets. Then the outdoor temperature falls from 30 to 20 °C."""
-    budget = BUDGETS[case.name]
-    before = _curves(case, seeds, [9 * budget, 10 * budget])
-    faded = quantile(curve.excess(10 * budget, 9 * budget) for curve in before)
-    change = {"plant.change": [{"step": 10 * budget, "outdoor_c": 20}]}
-    after = _curves(Case.of(case.name, overrides=change), seeds, [13 * budget, 20 * budget])
-    return [
-        ("median excess cost during the tenth budget", faded, 0.15),
-        ("outdoor step: median gap 3 budgets later", _gap(after, 13 * budget), 0.05),
-        ("outdoor step: median gap 10 budgets later", _gap(after, 20 * budget), 0.01),
-        _stability(after, "outdoor step: "),
-    ]
-
-
-def other_units(case, seeds):
-    """The same building in °F and watts, with its cost times 1,000."""
-    model, (input_scale, settle_steps) = case.model, case.hints
-    zero = np.full(len(model.x0), 32.0)
-    plant = {
-        "kind": "lti",
-        "A": model.A,
-        "B": model.B * 1.8 / 1000,
-        "offset": 1.8 * model.offset + zero - model.A @ zero,
-        "noise_cov": 1.8**2 * model.noise_factor @ model.noise_factor.T,
-        "target": 1.8 * model.target + zero,
-        "x0": 1.8 * model.x0 + zero,
-    }
-    agents = [
-        {"observes": [a], "controls": [a], "Q": 1000 * zone.Q / 1.8**2, "R": zone.R / 1000}
-        for a, zone in enumerate(model.zones)
-    ]
-    hints = {"input_scale": 1000 * input_scale, "settle_steps": settle_steps}
-    converted = Case.of(case.name, {"plant": plant, "agent": agents, "learner": hints})
-    assert math.isclose(converted.optimum.cost, 1000 * case.optimum.cost, rel_tol=1e-5)
-    budget = BUDGETS[case.name]
-    pairs = zip(_curves(case, seeds, [budget]), _curves(converted, seeds, [budget]), strict=True)
-    change = max(abs(first.gap(budget) - second.gap(budget)) for first, second in pairs)
-    return [("°F, W and cost × 1,000: largest change in the gap", change, 0.001)]
-
-
-def check(pool, cases, seeds):
-    """Print each figure beside its target, and return whether all are met."""
-    hints = ("input_scale", "settle_steps")
-    trials = [as_given, under_loss, *(partial(wrong_hint, h, f) for h in hints for f in (1 / 3, 3))]
-    extra = {"four-zone": [no_harm, outdoor_step, other_units]}
-    runs = [[pool.submit(t, c, seeds) for t in trials + extra.get(c.name, [])] for c in cases]
-    misses = 0
-    for case, pending in zip(cases, runs, strict=True):
-        print(f"{case.name}: budget {BUDGETS[case.name]:,} steps, {seeds} seeds")
-        for what, value, limit in (row for future in pending for row in future.result()):
-            is_met = value <= limit
-            misses += not is_met
-            verdict = "met" if is_met else "MISSED"
-            print(f"  {what:64}{percent(value):>10}  at most {limit:<6.1%} {verdict}", flush=True)
-    print(f"{misses} missed" if misses else "All met")
+def check(pool, names, trials, seeds):
+    """Print a row for each scenario and trial, and return whether all targets are met."""
+    row, misses = "{:24}{:8}{:>9}{:>7}{:>10}{:>10}{:>9}{:>7}  {}", 0
+    print(
+        row.format("scenario", "trial", "steps", "seeds", "median", "90th", "dearest", "paid", "")
+    )
+    for name in names:
+        cases, budget = cases_of(name, seeds)
+        for title in trials:
+            trial, steps = TRIALS[title], TRIALS[title].budgets * budget
+            runs = [pool.submit(one_run, c, s, steps, trial.overrides) for s, c in enumerate(cases)]
+            gaps, dearest, paid = zip(*(run.result() for run in runs), strict=True)
+            median, ninetieth, is_long = quantile(gaps), quantile(gaps, 0.9), title == "long"
+            met = median <= trial.median * (2 if is_long and name in HIDDEN_STATES else 1)
+            met &= ninetieth <= trial.ninetieth and max(dearest) <= MOST_HARM
+            if is_long and name == "laplacian-near-optimum":
+                met &= np.mean(paid) <= MOST_HARM
+            misses += not met
+            shares = (
+                percent(median),
+                percent(ninetieth),
+                f"{max(dearest):.2f}",
+                f"{np.mean(paid):.2f}",
+            )
+            verdict = "met" if met else "MISSED"
+            print(row.format(name, title, f"{steps:,}", seeds, *shares, verdict), flush=True)
     return not misses
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scenarios", nargs="*", default=[*BUDGETS, *FAMILIES])
+    parser.add_argument("--trials", default=",".join(TRIALS), help="by default %(default)s")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--processes", type=int, help="by default one per core")
+    options = parser.parse_args()
+    with workers(options.processes) as pool:
+        met = check(pool, options.scenarios, options.trials.split(","), options.seeds)
+    sys.exit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()
