@@ -12,10 +12,12 @@ from marl.errors import InputError, RunError
 _DEEP_KEY = re.compile(rb"\.(?:[^.,=#\n]++\.){63}")
 
 
-def write_atomic(path: Path, content: bytes | str, *, private: bool = False) -> None:
+def write_atomic(
+    path: Path, content: bytes | str | list[bytes | memoryview], *, private: bool = False
+) -> None:
     """Replace `path` so that a crash or a full disk leaves the old content or the new.
 
-    Text goes out as UTF-8. A `private` file is its owner's alone.
+    Text goes out as UTF-8, and a list piece by piece. A `private` file is its owner's alone.
     """
     # One name per target, so that killed writers leave at most one stray file behind.
     partial = path.with_name(f".{path.name}.partial")
@@ -23,7 +25,8 @@ def write_atomic(path: Path, content: bytes | str, *, private: bool = False) -> 
     mode = 0o600 if private else 0o666
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            content = content.encode() if isinstance(content, str) else content
+            file.writelines(content if isinstance(content, list) else [content])
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -7,6 +7,7 @@ import hashlib
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _RENAMED = {
 }
 _MAGIC = b"marl-lqr checkpoint\n"
 _HEADER = struct.Struct(f">{len(_MAGIC)}sH32s")
+_BIN_32 = struct.Struct(">BI")  # msgpack's head of a string of bytes
 
 Arrays = dict[str, NDArray[np.generic]]
 
@@ -46,11 +48,20 @@ class Checkpoint:
 
 def write(path: Path, arrays: Mapping[str, NDArray[np.generic]], meta: Mapping[str, Any]) -> None:
     """Save numeric arrays and JSON-like `meta`, or raise `RunError` with earlier states intact."""
-    packed = {name: (a.dtype.str, a.shape, a.tobytes()) for name, a in arrays.items()}
-    body = msgpack.packb({"meta": dict(meta), "arrays": packed})
+    packer = msgpack.Packer()
+    body: list[bytes | memoryview] = [packer.pack_map_header(2)]
+    body += map(packer.pack, ("meta", dict(meta), "arrays"))
+    body.append(packer.pack_map_header(len(arrays)))
+    for name, array in arrays.items():  # in pieces, since a large team's state must not be copied
+        described = packer.pack(array.dtype.str) + packer.pack(array.shape)
+        head = packer.pack(name) + packer.pack_array_header(3) + described
+        body += head + _BIN_32.pack(0xC6, array.nbytes), array.ravel().view(np.uint8).data
+    digest = _hasher(VERSION)
+    for piece in body:
+        digest.update(piece)
     try:
         _keep_as_previous(path)
-        write_atomic(path, _HEADER.pack(_MAGIC, VERSION, _digest(VERSION, body)) + body)
+        write_atomic(path, [_HEADER.pack(_MAGIC, VERSION, digest.digest()), *body])
     except OSError as error:
         raise RunError(
             f"{path}: cannot save the checkpoint: {error.strerror}; earlier ones are intact"
@@ -65,7 +76,7 @@ def read(path: Path) -> Checkpoint | None:
     faults: list[str] = []
     for copy in (path, _previous(path)):
         try:
-            found = _parse(*_verified(copy))
+            found = _parse(copy)
         except FileNotFoundError:
             continue
         except (_Damaged, OSError) as error:
@@ -116,33 +127,34 @@ def _previous(path: Path) -> Path:
 def _keep_as_previous(path: Path) -> None:
     """Make the current file the fallback, unless a damaged one would push out a good one."""
     try:
-        _verified(path)
+        with path.open("rb") as file:
+            _verified(file, path)
     except (FileNotFoundError, _Damaged):
         return
     path.replace(_previous(path))
 
 
-def _verified(path: Path) -> tuple[int, bytes]:
-    """A file's format and body."""
-    content = path.read_bytes()
-    if len(content) < _HEADER.size or not content.startswith(_MAGIC):
+def _verified(file: BufferedReader, path: Path) -> int:
+    """The format of an open file, which is left at the start of its body."""
+    header = file.read(_HEADER.size)
+    if len(header) < _HEADER.size or not header.startswith(_MAGIC):
         raise _Damaged("its header is missing")
-    _, version, digest = _HEADER.unpack_from(content)
-    body = content[_HEADER.size :]
-    if _digest(version, body) != digest:
+    _, version, digest = _HEADER.unpack(header)
+    if hashlib.file_digest(file, lambda: _hasher(version)).digest() != digest:
         raise _Damaged("its checksum does not match")
     check_version(path, version, VERSION)
-    return version, body
+    file.seek(_HEADER.size)
+    return int(version)
 
 
-def _digest(version: int, body: bytes) -> bytes:
-    digest = hashlib.sha256(version.to_bytes(2))
-    digest.update(body)
-    return digest.digest()
+def _hasher(version: int) -> "hashlib._Hash":
+    return hashlib.sha256(version.to_bytes(2))
 
 
-def _parse(version: int, body: bytes) -> Checkpoint:
-    content = msgpack.unpackb(body, strict_map_key=False)
+def _parse(path: Path) -> Checkpoint:
+    with path.open("rb") as file:
+        version = _verified(file, path)
+        content = msgpack.unpackb(file.read(), strict_map_key=False)
     arrays = {
         name: np.frombuffer(data, dtype).reshape(shape).copy()
         for name, (dtype, shape, data) in content["arrays"].items()
