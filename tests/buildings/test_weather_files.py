@@ -5,7 +5,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+import marl
 from marl.scenario.kinds.weather_format import WeatherFormatKeys
+from marl.wiring import build_plant
 from plant_adapters.buildings.weather import Weather, read_weather
 
 HOUR = 3600
@@ -228,3 +230,15 @@ def test_utc_times_from_far_away_need_the_buildings_zone(tmp_path):
 def test_a_daily_swing_peaks_in_the_afternoon():
     weather = Weather.daily(28, 4)
     assert (weather.at(15 * HOUR), weather.at(27 * HOUR)) == pytest.approx((32, 24))
+
+
+def test_a_thermostat_scenario_hands_its_format_to_the_reader(tmp_path):
+    (tmp_path / "log.csv").write_text(table("when,Hof", number=fahrenheit))
+    keys = {"kind": "thermostat", "zones": 1, "weather": str(tmp_path / "log.csv"), "dt_s": HOUR}
+    tables = {"plant": keys, "policy": {"feedforward": "outdoor_c"}}
+    with pytest.raises(marl.InputError, match=r"plant.weather: .*weather_format"):
+        build_plant(marl.load(tables))
+    keys["weather_format"] = {"time": "when", "temperature": "Hof", "unit": "F"}
+    plant = build_plant(marl.load(tables))
+    column = plant.zones[0].observations.index("outdoor_c")
+    assert plant.start(0).observation[0, column] == pytest.approx(15)
