@@ -10,7 +10,7 @@ from site_helpers import live_site, loopback_hosts
 from marl import analysis, wiring
 from marl.errors import InputError
 from marl.runtime import checkpoint
-from marl.runtime.agent import Turn
+from marl.runtime.agent import Turn, row_of
 from marl.scenario import load
 from marl.site.agent import HOLD_STEPS, SiteAgent
 from marl.site.bundle import Bundle
@@ -104,7 +104,7 @@ class FourZones(Line):
         self.latest = self.plant.start(0)
 
     def readings(self, index):
-        return Readings._make(rows[index : index + 1].copy() for rows in self.latest)
+        return row_of(self.latest, index, self.plant.zones[index]).copy()
 
     def step_plant(self):
         self.latest = self.plant.step(np.array([[heat or 0.0] for heat in self.inputs]))
