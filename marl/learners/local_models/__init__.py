@@ -16,7 +16,8 @@ from marl.learners.local_models.state import State, initial_state, set_up
 from marl.learners.local_models.tick import act, advance, emit, forget
 
 _DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given
-MAX_BYTES = 8e9  # of all agents' states
+MAX_AGENTS, MAX_BYTES = 80_000, 8e9  # of a team, and of all its states
+_LIGHTER = 'method = "local-q" needs far less memory'
 MAX_SIGNALS = 40  # observations and inputs of one agent; its cost has their square in terms
 
 
@@ -34,6 +35,8 @@ class LocalModels(Method):
     )
 
     def learner(self, team: Team) -> Learner[State]:
+        if len(team.zones) > MAX_AGENTS:
+            raise ValueError(f"local-models takes up to {MAX_AGENTS:,} agents; {_LIGHTER}")
         for zone in team.zones:
             if len(zone.observations) + len(zone.inputs) > MAX_SIGNALS:
                 raise ValueError(
@@ -45,7 +48,7 @@ class LocalModels(Method):
         if needed > MAX_BYTES:
             raise ValueError(
                 f"{len(team.zones):,} agents need {needed / 1e9:.0f} GB under this method, and the"
-                f' limit is {MAX_BYTES / 1e9:.0f}; method = "local-q" needs far less'
+                f" limit is {MAX_BYTES / 1e9:.0f}; {_LIGHTER}"
             )
         return Learner(
             width=setup.format.members * setup.format.length,
