@@ -1,9 +1,9 @@
-"""The default method: a local Q function, plus a price for what the agent does to others.
+"""A local Q function, plus a price for what the agent does to others.
 
 Each agent fits a quadratic Q function to its own costs, from every step, and moves its policy
 towards the greedy one. That alone is quick but selfish. What the local Q function fails to explain
 spreads over the graph by consensus, and each agent correlates it with its own probes to learn the
-price that its inputs carry for everyone. docs/method.md has the equations.
+price that its inputs carry for everyone. docs/local-q.md has the equations.
 """
 
 from functools import partial
@@ -25,7 +25,7 @@ _DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given
 
 
 class LocalQ(Method):
-    """The default method. Both hints may be wrong by a factor of three."""
+    """The method that sends only costs. Both hints may be wrong by a factor of three."""
 
     input_scale: float | None = Field(
         default=None,

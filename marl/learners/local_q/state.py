@@ -1,4 +1,4 @@
-"""All that a block of agents holds under the default method."""
+"""All that a block of agents holds under local-q."""
 
 from typing import NamedTuple
 
