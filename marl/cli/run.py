@@ -17,11 +17,12 @@ EXIT_STATUS = {"faulty": 1, "worse": 3}  # by the status of a result; failures h
 _SET = Option("--set", metavar="KEY=VALUE", help="Set a scenario key, such as plant.noise=5.")
 Keys = Annotated[list[str] | None, _SET]
 Trust = Annotated[bool, Option("--trust", help="Run the code that the stored run names.")]
-ScenarioName = Annotated[str | None, Argument(help="A file or a built-in.  [default: four-zone]")]
 
 
 def run(
-    scenario: ScenarioName = None,
+    scenario: Annotated[
+        str | None, Argument(help="A TOML file or a built-in name.  [default: four-zone]")
+    ] = None,
     engine: Annotated[
         str | None, Option(help="actors (over ZeroMQ; the default), virtual or batch.")
     ] = None,

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
-from marl.cli.run import Keys, ScenarioName, assignment
+from marl.cli.run import Keys, assignment
 from marl.errors import InputError, RunError
 
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*"
 
 
 def sweep(
-    scenario: ScenarioName = None,
+    scenarios: Annotated[
+        list[str] | None, Argument(help="Files or built-ins.  [default: four-zone]")
+    ] = None,
     vary: Annotated[
         list[str] | None,
         Option(
@@ -27,33 +29,38 @@ def sweep(
     ] = None,
     seeds: Annotated[int, Option(help="Runs of each combination, with seeds from 0.")] = 10,
     engine: Annotated[str | None, Option(help="batch (the default), virtual or actors.")] = None,
-    method: Annotated[str | None, Option(help="The learning method, such as zodpo.")] = None,
+    method: Annotated[
+        list[str] | None, Option(help="Learning methods to compare, such as local-q,zodpo.")
+    ] = None,
     steps: Annotated[int | None, Option(help="Plant steps in each run.")] = None,
     keys: Keys = None,
     out: Annotated[
         Path | None, Option(help="The sweep's folder.  [default: its own, under runs/]")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the sweep there.")] = False,
-    metric: Annotated[str, Option(help="The column to plot and summarise.")] = "cost_after",
+    metric: Annotated[
+        str | None, Option(help="The column to plot and summarise.  [default: cost_after or gap]")
+    ] = None,
     workers: Annotated[int | None, Option(help="Local processes.  [default: one a core]")] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
     ] = None,
 ) -> None:
-    """Cross scenario keys with seeds, into a CSV and a plot. Run it again to resume."""
+    """Cross scenarios, methods and keys with seeds, into tables. Run it again to resume."""
     from marl.sweeps import sweeping
 
     varied = dict(map(_varied, vary or ()))
     if len(varied) < len(vary or ()):
         raise InputError("--vary: a key is given twice; list its values once, with commas")
+    methods = [name.strip() for names in method or () for name in names.split(",") if name.strip()]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.filterwarnings("ignore", "the sweep was interrupted")
     found = sweeping.sweep(
-        scenario,
+        scenarios or None,
         varied,
         seeds=seeds,
         engine=engine,
-        method=method,
+        method=methods if len(methods) > 1 else next(iter(methods), None),
         steps=steps,
         overrides=dict(map(assignment, keys or ())),
         out=out or sweeping.default_folder,

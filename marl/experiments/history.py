@@ -12,6 +12,7 @@ from marl.sim.job import Snapshot
 from plant_adapters.interface import Floats, Ints
 
 POINTS = 200  # in a run; resumed runs add more, and are thinned at twice as many
+_DECADE = (10, 13, 16, 20, 25, 30, 40, 50, 60, 80, 100)
 _TRACED_AGENTS = 64
 _TRACE_BYTES = 2**24
 
@@ -81,6 +82,19 @@ class History:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+
+
+def next_point(done: int, total: int, points: int | None) -> int:
+    """The step of the first point after `done`, among so many evenly spaced ones.
+
+    None gives ten to a decade from step 10, and the last tenths, which show a cost that runs away.
+    """
+    if points is not None:
+        stride = max(1, math.ceil(total / points))
+        return min(total, (done // stride + 1) * stride)
+    decade = 10 ** max(0, len(str(done)) - 2)
+    ahead = [*(k * decade for k in _DECADE), *(k * total // 10 for k in (8, 9, 10))]
+    return min(step for step in ahead if step > done)
 
 
 def _point(snapshot: Snapshot, exact_cost: float | None, traced: Ints) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Request:
     progress: bool = False
     trust: bool = False
     always_saves: bool = False  # under runs/, if there is no `out`
-    points: int = POINTS  # in the history
+    points: int | None = POINTS  # in the history; None spaces them by ratio, for a learning curve
 
 
 def run(

@@ -3,7 +3,16 @@
 import math
 from collections import Counter
 
-from marl.experiments.sweep_result import TABLE_FILE, Band, Sweep, label
+from marl.experiments.notebook import MOST_LINES, MOST_PANELS, learning_bands
+from marl.experiments.sweep_result import (
+    CURVES_FILE,
+    SCENARIO,
+    TABLE_FILE,
+    Band,
+    Sweep,
+    described,
+    label,
+)
 from marl.report.page import MOST_ROWS, Chart, Grid, Report, Section, Tile
 from marl.report.style import WIDTH_IN
 from marl.report.sweep_plot import plot_sweep
@@ -13,18 +22,32 @@ from marl.report.words import counted, named, number, percent
 _METRICS = {
     "cost_after": ("Cost after", "The cost per step at the end of a run."),
     "gap": ("Gap to the optimum", "How far the learned policy's cost is above the optimum."),
+    "steps_to_5_percent": (
+        "Steps to 5%",
+        "The steps after which the gap stayed within 5%. A triangle on top means never.",
+    ),
     "held_out_saving": ("Saving", "What the frozen policy saves on held-out conditions."),
     "running_cost": ("Cost while learning", "What the plant paid per step, with probing."),
+    "paid_over_start": (
+        "Paid against the start",
+        "What the plant paid while learning, with probing, as a share of the first policy's cost.",
+    ),
 }
-_SHARES = ("gap", "held_out_saving")
+_SHARES = ("gap", "held_out_saving", "paid_over_start")
+_OWN_UNITS = ("cost_after", "running_cost")  # which differ from one scenario to the next
 
 
 def sweep_page(sweep: Sweep) -> Report:
     rows, plan = sweep.rows, sweep.plan
     known = [key for key in _METRICS if any(row.get(key) is not None for row in rows)]
+    compares = SCENARIO in sweep.keys
+    if compares and sweep.usual_metric == "gap":
+        known = [key for key in known if key != "running_cost"]
     bands = {key: sweep.bands(key) for key in dict.fromkeys(["cost_after", *known])}
     errors = Counter(row.get("error", "") for row in rows if row["status"] == "failed")
-    sections = [Section(_METRICS[key][0], charts=[_chart(sweep, key)]) for key in known]
+    drawn = [key for key in known if not (compares and key in _OWN_UNITS)] or known
+    sections = _learning(sweep)
+    sections += [Section(_METRICS[key][0], charts=[_chart(sweep, key)]) for key in drawn]
     sections.append(Section("Combinations", grids=[_combinations(sweep, bands)]))
     if errors:
         causes = [[f"{count:,}", error] for error, count in errors.most_common(MOST_ROWS)]
@@ -46,8 +69,45 @@ def sweep_page(sweep: Sweep) -> Report:
     notes = [unfinished] if sweep.missing else []
     if lost := sum(band.median == math.inf for band in bands["cost_after"]):
         notes.append(f"In {counted(lost, 'combination')}, half of the runs or more failed.")
-    tables = {TABLE_FILE: sweep.to_csv()}
-    return Report(plan.scenario, facts, _headline(ranked), tiles, sections, notes, tables)
+    if unstable := sum(row.get("first_unstable_step") is not None for row in rows):
+        notes.append(
+            f"{counted(unstable, 'run')} that did not fail held an unstable policy on the way."
+        )
+    tables = {TABLE_FILE: sweep.to_csv(), CURVES_FILE: sweep.curves_csv()}
+    headline = _winner(sweep, bands["cost_after"]) if compares else _headline(ranked)
+    return Report(plan.scenario, facts, headline, tiles, sections, notes, tables)
+
+
+def _learning(sweep: Sweep) -> list[Section]:
+    bands = sweep.curve_bands()
+    if not bands:
+        return []
+    caption = (
+        "Medians, with bands between the quartiles. The gap is that of the policy recommended at"
+        " each step, and the dotted line marks 5%. A cross marks where half of the runs were first"
+        " unstable or had failed. Where the optimum is not known, the cost paid is shown."
+    )
+    panels, lines = ({getattr(band, part) for band in bands} for part in ("panel", "line"))
+    if len(panels) > MOST_PANELS or len(lines) > MOST_LINES:
+        caption += f" These are the first few; {CURVES_FILE} has them all."
+    figure = learning_bands(bands)
+    if len(panels) == 1:
+        figure.set_size_inches(WIDTH_IN, 4.2)
+    return [Section("Learning", charts=[Chart("learning", figure, caption)])]
+
+
+def _winner(sweep: Sweep, bands: list[Band]) -> str:
+    """Which combination ends lowest on the most scenarios."""
+    best: dict[str, tuple[float, str]] = {}
+    for cell, band in zip(sweep.plan.cells, bands, strict=True):
+        if math.isfinite(band.median):
+            entry, scenario = (band.median, described(cell)), cell.values[SCENARIO]
+            best[scenario] = min(entry, best.get(scenario, entry))
+    scenarios = counted(len({cell.values[SCENARIO] for cell in sweep.plan.cells}), "scenario")
+    if len(sweep.keys) == 1 or not best:
+        return f"Of {scenarios}, {len(best):,} ended with a finite median cost."
+    ((name, wins),) = Counter(name for _, name in best.values()).most_common(1)
+    return f"{named(name, 80)} ends with the lowest median cost on {wins:,} of {scenarios}."
 
 
 def _headline(ranked: list[Band]) -> str:
@@ -97,6 +157,8 @@ def _combinations(sweep: Sweep, bands: dict[str, list[Band]]) -> Grid:
 
 def _spread(key: str, band: Band) -> str:
     show = percent if key in _SHARES else number
-    if math.isnan(band.median):
-        return show(band.median)
-    return f"{show(band.median)} ({show(band.low)} to {show(band.high)})"
+    endless = "never" if key == "steps_to_5_percent" else "∞"
+    low, median, high = (
+        endless if x == math.inf else show(x) for x in (band.low, band.median, band.high)
+    )
+    return median if low == high else f"{median} ({low} to {high})"

@@ -1,6 +1,7 @@
 """A sweep's medians, with bands between the quartiles."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,7 +18,7 @@ _MARKERS = "osD^v"
 def plot_sweep(sweep: Sweep, metric: str = "cost_after") -> Figure:
     """`metric` against the first varied key, with a line for each combination of the others.
 
-    A cross on the top edge marks a cell in which runs failed.
+    A cross on the top edge marks a cell in which runs failed, and a triangle an infinite median.
     """
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.add_subplot()
@@ -26,8 +27,15 @@ def plot_sweep(sweep: Sweep, metric: str = "cost_after") -> Figure:
     places = _lay_out(axes, [band.values.get(along, "all runs") for band in bands])
     series: dict[str, list[tuple[float, Band]]] = defaultdict(list)
     for place, band in zip(places, bands, strict=True):
-        series[", ".join(label(band.values[key]) for key in others)].append((place, band))
-    lines = [_draw(axes, number, points) for number, points in enumerate(series.values())]
+        given = (band.values[key] for key in others)
+        series[", ".join(label(x) for x in given if x is not None)].append((place, band))
+    # Names have no order, so their points stand side by side and are not joined.
+    named = not all(_is_number(band.values.get(along)) for band in bands)
+    shifts = np.linspace(-0.3, 0.3, len(series) + 2)[1:-1] * named
+    lines = [
+        _draw(axes, number, [(x + shifts[number], band) for x, band in points], joined=not named)
+        for number, points in enumerate(series.values())
+    ]
 
     shown = [x for band in bands for x in (band.low, band.high) if np.isfinite(x)]
     if _spans_decades(shown):
@@ -46,32 +54,42 @@ def plot_sweep(sweep: Sweep, metric: str = "cost_after") -> Figure:
     return figure
 
 
-def _lay_out(axes: Axes, values: list[object]) -> list[float]:
+def _lay_out(axes: Axes, values: list[Any]) -> list[float]:
     """Where each value stands on the horizontal axis: at its number, or else in turn."""
-    numbers = [x for x in values if isinstance(x, int | float) and not isinstance(x, bool)]
+    numbers = [x for x in values if _is_number(x)]
     if len(numbers) == len(values):
         if _spans_decades(numbers):
             axes.set_xscale("log")
         return numbers
     names = {name: place for place, name in enumerate(dict.fromkeys(map(label, values)))}
     axes.set_xticks(list(names.values()), [f"{name:.30}" for name in names], parse_math=False)
+    axes.set_xlim(-0.5, len(names) - 0.5)
     return [names[label(value)] for value in values]
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _spans_decades(numbers: list[float]) -> bool:
     return bool(numbers) and min(numbers) > 0 and max(numbers) >= _LOG_RATIO * min(numbers)
 
 
-def _draw(axes: Axes, number: int, points: list[tuple[float, Band]]) -> Line2D:
+def _draw(axes: Axes, number: int, points: list[tuple[float, Band]], *, joined: bool) -> Line2D:
     points = sorted(points, key=lambda point: point[0])
     x = np.array([place for place, _ in points])
     low, median, high = np.ma.masked_invalid([(b.low, b.median, b.high) for _, b in points]).T
     (line,) = axes.plot(x, median, marker=_MARKERS[number % len(_MARKERS)], markersize=4)
     colour = line.get_color()
-    axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+    if joined:
+        axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+    else:
+        line.set(linestyle="", markersize=6)
     axes.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1)
     failed = x[[band.failed > 0 for _, band in points]]
-    if len(failed):
-        edge = axes.get_xaxis_transform()
-        axes.plot(failed, np.ones(len(failed)), "x", color=colour, transform=edge, clip_on=False)
+    endless = x[[band.median == np.inf and not band.failed for _, band in points]]
+    for places, mark in ((failed, "x"), (endless, "^")):
+        if len(places):
+            top, edge = np.ones(len(places)), axes.get_xaxis_transform()
+            axes.plot(places, top, mark, color=colour, transform=edge, clip_on=False)
     return line

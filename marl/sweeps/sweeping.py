@@ -3,47 +3,43 @@
 import hashlib
 import io
 import itertools
-import json
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
-from marl import wiring
+from marl.core.learner import Method
 from marl.errors import InputError, RunError
 from marl.experiments import folder
 from marl.experiments import sweep_result as stored
 from marl.experiments.progress import progress_bar
 from marl.experiments.runner import DEFAULT_SCENARIO, option_keys
-from marl.experiments.sweep_result import Cell, Outcomes, Plan, Sweep
+from marl.experiments.sweep_result import Outcomes, Plan, Sweep
 from marl.files import write_file
-from marl.scenario import Scenario, Source, load
-from marl.scenario.named_files import digest_of, named_files
+from marl.scenario import Source
+from marl.sweeps.planning import MAX_RUNS, METHOD, Recipe, plan_of
 from marl.sweeps.workers import Task, outcomes
-from plant_adapters.interface import LivePlant
 
-MAX_CELLS = 10_000
-MAX_RUNS = 100_000
+_FIRST_DEFAULT_METHOD = "local-q"
 
 
 def sweep(
-    scenario: "Source | None" = None,
+    scenario: "Source | Sequence[Source] | None" = None,
     vary: Mapping[str, Iterable[Any]] | None = None,
     *,
     seeds: int | Iterable[int] = 10,
     engine: str | None = None,
-    method: str | None = None,
+    method: str | type[Method] | Sequence[str] | None = None,
     steps: int | None = None,
     graph: Any = None,
     overrides: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | Callable[[Plan], Path] | None = None,
     overwrite: bool = False,
-    metric: str = "cost_after",
+    metric: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
@@ -53,23 +49,33 @@ def sweep(
     `seeds` is a count, from 0, or a list. The engine is `batch` unless one is named. Runs go to
     one process per core, to `workers` of them, or to the Dask cluster at `scheduler`. Given `out`,
     the table and a plot of `metric` are saved there, and runs already in it are not done again.
-    A run that diverges becomes a row that says so. Ctrl-C returns what is done, with a warning.
+    Several scenarios and methods may be given as lists. A key such as "zodpo.radius" is that
+    method's alone. A run that fails becomes a row that says so. Ctrl-C returns what is done, with a
+    warning.
     """
     if workers is not None and workers < 1:
         raise InputError(f"workers: must be 1 or more, not {workers}")
+    vary = {key: _listed(values) for key, values in (vary or {}).items()}
+    if isinstance(method, list | tuple):
+        if METHOD in vary:
+            raise InputError(f"{METHOD}: is varied, so give no other methods")
+        vary, method = {METHOD: method, **vary}, None
     keys = {**(overrides or {}), **option_keys(engine, method, steps, None, None, graph)}
-    base = load(DEFAULT_SCENARIO if scenario is None else scenario, keys)
-    if "engine" not in base.run.model_fields_set:
-        base = load(base, {"run.engine": "batch"})
-    plan = _plan(base, vary or {}, seeds)
+    given: Any = scenario if isinstance(scenario, list | tuple) else [scenario]
+    sources = [DEFAULT_SCENARIO if source is None else source for source in given]
+    plan_with = partial(plan_of, sources, keys, vary, _listed(seeds))
+    plan, recipes = plan_with()
     with ExitStack() as stack:
         found = Sweep(plan, {})
         if out is not None:
             path = out(plan) if callable(out) else Path(out)
-            path = stack.enter_context(folder.claimed(path, base.name, reuse=True))
-            found = Sweep(plan, _adopt(path, plan, overwrite), path)
+            path = stack.enter_context(folder.claimed(path, plan.scenario, reuse=True))
+            done = _earlier_runs(path, overwrite)
+            if not _holds(plan, done):  # a sweep goes on with the method that was then the default
+                plan, recipes = plan_with(_FIRST_DEFAULT_METHOD)
+            found = _adopt(path, plan, done)
         try:
-            _fill(found, base, workers, scheduler, progress)
+            _fill(found, recipes, workers, scheduler, progress)
         except KeyboardInterrupt:
             warnings.warn(f"the sweep was interrupted, {found.missing:,} runs short", stacklevel=2)
         finally:
@@ -77,117 +83,85 @@ def sweep(
     return found
 
 
+def _listed(values: Any) -> Any:
+    """An iterator as a list that can be read twice, and is just too long if it has no end."""
+    return list(itertools.islice(values, MAX_RUNS + 1)) if isinstance(values, Iterator) else values
+
+
 def default_folder(plan: Plan) -> Path:
     """A folder under runs/ that this plan alone leads to, so that asking again resumes it."""
-    digest = hashlib.sha256(
-        plan.model_copy(update={"version": 1}).model_dump_json().encode()
-    ).hexdigest()
+    content = plan.model_copy(update={"version": 1}).model_dump_json()  # the same in any format
+    digest = hashlib.sha256(content.encode()).hexdigest()
     return folder.RUNS / f"{plan.scenario}-sweep-{digest[:8]}"
 
 
-def _plan(base: Scenario, vary: Mapping[str, Iterable[Any]], seeds: int | Iterable[int]) -> Plan:
-    """Check every cell as far as can be done without running it."""
-    values = {key: _values(key, given) for key, given in vary.items()}
-    listed = _values("seeds", range(seeds) if isinstance(seeds, int) else seeds)
-    if not all(type(seed) is int and 0 <= seed < 2**63 for seed in listed):
-        raise InputError("seeds: must be whole numbers from 0")
-    count = math.prod(map(len, values.values()))
-    if count > MAX_CELLS or count * len(listed) > MAX_RUNS:
+def _earlier_runs(out: Path, overwrite: bool) -> Outcomes:
+    """The runs that `out` holds already, unless they are to be replaced."""
+    names = (
+        stored.RUNS_FILE,
+        stored.PLAN_FILE,
+        stored.TABLE_FILE,
+        stored.CURVES_FILE,
+        stored.PLOT_FILE,
+    )
+    files = [out / name for name in names]
+    if not overwrite:
+        return stored.read_sweep(out).outcomes if any(map(Path.exists, files)) else {}
+    for path in [*files, *out.glob(f"{stored.POLICIES}/{'[0-9a-f]' * 24}-*.json")]:
+        path.unlink(missing_ok=True)
+    return {}
+
+
+def _holds(plan: Plan, done: Outcomes) -> bool:
+    digests, seeds = {cell.digest for cell in plan.cells}, set(plan.seeds)
+    return all(digest in digests and seed in seeds for digest, seed in done)
+
+
+def _adopt(out: Path, plan: Plan, done: Outcomes) -> Sweep:
+    """Make `out`, with the runs that are `done`, the folder of `plan`."""
+    if not _holds(plan, done):
         raise InputError(
-            f"{count:,} combinations of {len(listed):,} seeds each are too many: the limits are"
-            f" {MAX_CELLS:,} combinations and {MAX_RUNS:,} runs"
+            f"{out}: holds runs that are not part of this sweep; replace them with"
+            " --overwrite, or give another --out"
         )
-    cells = []
-    for combination in itertools.product(*values.values()):
-        chosen = dict(zip(values, combination, strict=True))
-        scenario = load(base, chosen)
-        if scenario.run.seed != base.run.seed:
-            raise InputError("run.seed: cannot be varied; give seeds instead")
-        if isinstance(wiring.build_job(scenario, listed[0]).plant, LivePlant):
-            raise InputError(
-                f"{base.source}: a sweep needs a simulated plant, and this one is real"
-            )
-        cells.append(Cell(values=chosen, digest=_digest(scenario)))
-    return Plan(scenario=base.name, cells=cells, seeds=listed)
-
-
-def _values(key: str, given: Iterable[Any]) -> list[Any]:
-    """`given` as a list of distinct plain values. NumPy's become Python's."""
-    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        raise InputError(f"{key}: give a list of values")
-    values = list(itertools.islice(given, MAX_RUNS + 1))
-    try:
-        texts = [
-            json.dumps(value, allow_nan=False, default=lambda x: x.tolist()) for value in values
-        ]
-    except (AttributeError, ValueError) as error:
-        raise InputError(f"{key}: values must be finite numbers, text, lists or tables") from error
-    if not 1 <= len(values) <= MAX_RUNS:
-        raise InputError(f"{key}: give from 1 to {MAX_RUNS:,} values")
-    return list(map(json.loads, dict.fromkeys(texts)))
-
-
-def _digest(scenario: Scenario) -> str:
-    """Changes with whatever could change a run: a key, a file that one names, a Python object."""
-    resolved = scenario.resolved()
-    digest = hashlib.sha256(json.dumps(resolved, sort_keys=True).encode())
-    for name in named_files(resolved, scenario.folder):
-        digest.update(bytes.fromhex(digest_of(scenario.folder / name) or ""))
-    try:
-        json.dumps(scenario.tables)
-    except TypeError:
-        digest.update(_pickled(scenario.tables))
-    return digest.hexdigest()[:24]
-
-
-def _pickled(value: object) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except Exception as error:  # an object's own code may raise anything
-        raise InputError(f"the scenario cannot be copied for each run: {error}") from error
-
-
-def _adopt(out: Path, plan: Plan, overwrite: bool) -> Outcomes:
-    """Make `out` the folder of `plan`, and return the runs that it holds already."""
-    done: Outcomes = {}
-    files = (stored.RUNS_FILE, stored.PLAN_FILE, stored.TABLE_FILE, stored.PLOT_FILE)
-    if overwrite:
-        for name in files:
-            (out / name).unlink(missing_ok=True)
-    elif any((out / name).exists() for name in files):
-        done = stored.read_sweep(out).outcomes
-        digests, seeds = {cell.digest for cell in plan.cells}, set(plan.seeds)
-        if not all(digest in digests and seed in seeds for digest, seed in done):
-            raise InputError(
-                f"{out}: holds runs that are not part of this sweep; replace them with"
-                " --overwrite, or give another --out"
-            )
     write_file(out / stored.PLAN_FILE, plan.model_dump_json())
-    return done
+    return Sweep(plan, done, out)
 
 
 def _fill(
-    found: Sweep, base: Scenario, workers: int | None, scheduler: str | None, shown: bool
+    found: Sweep,
+    recipes: Mapping[str, Recipe],
+    workers: int | None,
+    scheduler: str | None,
+    shown: bool,
 ) -> None:
     """Do the runs that `found` lacks, and record each as it ends."""
-    pickled, cells = _pickled(base), {cell.digest: cell for cell in found.plan.cells}
     tasks = [
-        Task(pickled, cell.values, digest, seed)
-        for digest, cell in cells.items()
+        Task(*recipe, digest, seed)
+        for digest, recipe in recipes.items()
         for seed in found.plan.seeds
         if (digest, seed) not in found.outcomes
     ]
     with (
-        progress_bar(base.name, shown=shown, unit="run") as progress,
+        progress_bar(found.plan.scenario, shown=shown, unit="run") as progress,
         closing(outcomes(tasks, workers, scheduler)) as ended,
     ):
         for task, outcome in ended:
             if outcome is None:
                 raise KeyboardInterrupt
             if found.out is not None:
+                _store_policy(found.out, task, outcome)
                 _append(found.out, stored.journal_line(task.digest, task.seed, outcome))
             found.outcomes[task.digest, task.seed] = outcome
-            progress(len(found.outcomes), len(cells) * len(found.plan.seeds), math.nan)
+            progress(len(found.outcomes), len(recipes) * len(found.plan.seeds), math.nan)
+
+
+def _store_policy(out: Path, task: Task, outcome: dict[str, Any]) -> None:
+    """Move the run's result.json from its `outcome` to a file."""
+    if stored.RESULT in outcome:
+        with suppress(OSError):  # which the write then reports
+            (out / stored.POLICIES).mkdir(exist_ok=True)
+        write_file(out / stored.policy_file(task.digest, task.seed), outcome.pop(stored.RESULT))
 
 
 def _append(out: Path, line: str) -> None:
@@ -198,12 +172,13 @@ def _append(out: Path, line: str) -> None:
         raise RunError(f"{out / stored.RUNS_FILE}: cannot be written: {error.strerror}") from error
 
 
-def _save(found: Sweep, metric: str) -> None:
+def _save(found: Sweep, metric: str | None) -> None:
     if found.out is None or not found.outcomes:
         return
     from marl.report.sweep_plot import plot_sweep
 
     write_file(found.out / stored.TABLE_FILE, found.to_csv())
+    write_file(found.out / stored.CURVES_FILE, found.curves_csv())
     image = io.BytesIO()
-    plot_sweep(found, metric).savefig(image, format="png", dpi=150)
+    plot_sweep(found, metric or found.usual_metric).savefig(image, format="png", dpi=150)
     write_file(found.out / stored.PLOT_FILE, image.getvalue())

@@ -1,5 +1,6 @@
 """Where a sweep's runs take place: here, in local processes, or on a Dask cluster."""
 
+import math
 import pickle
 import signal
 import sys
@@ -8,19 +9,23 @@ from concurrent.futures import CancelledError, as_completed
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from marl.errors import InputError, RunError
+from marl.experiments.history import History
 from marl.experiments.result import Result
 from marl.experiments.runner import Request, perform
+from marl.experiments.sweep_result import CURVE, RESULT
 
 _CONNECT_S = 10
 _IDLE_S = 10  # after which a worker leaves, so that none outlives a killed sweep for long
-_POINTS = 10  # of a run's history: enough for its first and last tenth
+_NEAR = 0.05  # the gap to the optimum that counts as having got there
 # Runs fill the cores already, and threads inside each would only compete.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class Task(NamedTuple):
-    """One run. Each unpickles its own scenario, so that no two share a user's plant object."""
+    """One run of a `Recipe`."""
 
     scenario: bytes
     values: dict[str, Any]
@@ -38,12 +43,14 @@ def run_task(task: Task) -> dict[str, Any] | None:
     """The run's columns, or None if a signal cut it short."""
     known = _optimum.copy()
     keys, optimum = {**task.values, "run.seed": task.seed}, False if task.digest in known else None
-    request = Request(pickle.loads(task.scenario), keys, optimum=optimum, points=_POINTS)
+    request = Request(pickle.loads(task.scenario), keys, optimum=optimum, points=None)
     try:
         result, received = perform(request)
     except Exception as error:  # a user's learner or plant may raise anything
         own = isinstance(error, RunError | InputError)
-        return _failed(f"{type(error).__name__}: " * (not own) + str(error))
+        failed = _failed(f"{type(error).__name__}: " * (not own) + str(error))
+        last_good = getattr(error, "last_good", None)
+        return failed | ({CURVE: _curve(last_good.history)} if last_good else {})
     if received:
         return None
     if task.digest in known:
@@ -66,7 +73,35 @@ def _columns(result: Result) -> dict[str, Any]:
         for name, value in (result.evaluation or {}).items()
         if isinstance(value, float)
     }
-    return {**columns, **result.counters, **result.figures, **held_out}
+    kept = {CURVE: _curve(result.history), RESULT: result.to_json()}
+    return {
+        **columns,
+        **_on_the_way(result),
+        **result.counters,
+        **result.figures,
+        **held_out,
+        **kept,
+    }
+
+
+def _on_the_way(result: Result) -> dict[str, Any]:
+    """What was paid while learning against the first policy, and when the gap closed for good."""
+    before, paid, history = result.cost_before, result.running_cost, result.history
+    ratio = paid / before if paid is not None and before is not None and before > 0 else None
+    steps = None
+    if result.gap is not None and result.optimum and np.isfinite(history.exact_cost[-1]):
+        far = ~(history.exact_cost - result.optimum <= _NEAR * abs(result.optimum))
+        steps = math.inf if far[-1] else int(history.steps[np.flatnonzero(far).max(initial=-1) + 1])
+    return {"paid_over_start": ratio, "steps_to_5_percent": steps}
+
+
+def _curve(history: History) -> list[list[float | None]]:
+    """Steps, the policy's cost and the cost paid. Six digits keep the journal small."""
+    points = zip(history.steps.tolist(), history.exact_cost, history.measured_cost, strict=True)
+    return [
+        [steps, *(None if math.isnan(cost) else float(f"{cost:.6g}") for cost in costs)]
+        for steps, *costs in points
+    ]
 
 
 def outcomes(tasks: Sequence[Task], workers: int | None, scheduler: str | None) -> _Ended:

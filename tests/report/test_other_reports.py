@@ -18,7 +18,12 @@ def test_a_sweep_shows_its_medians_and_keeps_names_as_text(tmp_path):
     found = marl.sweep(room, vary, seeds=3, steps=5, engine="virtual", workers=1, out=tmp_path)
     report = marl.make_report(tmp_path)
     report.save(tmp_path / "report")
-    assert tiles(report) == {"Runs": "18", "Combinations": "6", "Failed runs": "0"}
+    assert tiles(report) == {
+        "Runs": "18",
+        "Combinations": "6",
+        "Failed runs": "0",
+        "Worse runs": "0",
+    }
     median = np.median([row["cost_after"] for row in found.rows[:3]])
     assert rows(report, "Combinations")[0][4].startswith(number(median))
     assert '["$x$"]' in figure_texts(report, "gap")
