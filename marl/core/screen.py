@@ -36,7 +36,8 @@ class Screen(NamedTuple):
     high: Floats  # (n, s)
     observation: Floats  # (n, p) to show while `doubted`
     sizes: Floats  # (n, _DECADES, 1 + p) the latest samples' magnitudes, newest first, in youth
-    believed: Ints  # (n,) samples
+    believed: Ints  # (n,) samples, with those that `calm` allows counted in advance
+    calm: Ints  # (n,) further samples that need no more than to lie within the ranges
     streak: Ints  # (n,) implausible samples in a row
     last_odd: Floats  # (n,) the latest implausible value
     doubted: Bools  # (n,) the latest sample is implausible, or began with one that was
@@ -58,6 +59,7 @@ def new_screen(zones: Sequence[ZoneSpec], largest_jump: float) -> Screen:
         observation=np.zeros_like(moved),
         sizes=np.zeros((n, _DECADES, 1 + moved.shape[1])),
         believed=np.zeros(n, np.int64),
+        calm=np.zeros(n, np.int64),
         streak=np.zeros(n, np.int64),
         last_odd=np.zeros(n),
         doubted=np.zeros(n, np.bool_),
@@ -69,20 +71,22 @@ def new_screen(zones: Sequence[ZoneSpec], largest_jump: float) -> Screen:
 @kernel
 def judge(screen: Screen, readings: Readings) -> bool:
     """Take in the readings that end a step, and tell whether any zone is `doubted`."""
-    low, high, p, any_doubted = screen.low, screen.high, readings.observation.shape[1], False
-    for a in range(len(low)):
-        age = screen.believed[a]
-        usual = (age >= YOUTH) & (age % _FADE_EVERY > 0) & (not screen.doubted[a])
-        usual &= readings.valid[a] & (low[a, 0] <= readings.cost[a] <= high[a, 0])
+    low, high, calm, any_doubted = screen.low, screen.high, screen.calm, False
+    observation, cost, applied, valid = readings[:4]
+    p = observation.shape[1]
+    for a in range(len(calm)):
+        usual = calm[a] > 0 and valid[a] and low[a, 0] <= cost[a] <= high[a, 0]
         for k in range(p):
-            usual &= low[a, 1 + k] <= readings.observation[a, k] <= high[a, 1 + k]
-        for i in range(readings.applied.shape[1]):
-            usual &= low[a, 1 + p + i] <= readings.applied[a, i] <= high[a, 1 + p + i]
+            usual = usual and low[a, 1 + k] <= observation[a, k] <= high[a, 1 + k]
+        for i in range(applied.shape[1]):
+            usual = usual and low[a, 1 + p + i] <= applied[a, i] <= high[a, 1 + p + i]
         if usual:
-            _count(screen, readings, a)
+            calm[a] -= 1
+            for k in range(p):
+                screen.observation[a, k] = observation[a, k]
         else:
             _examine(screen, readings, a)
-            any_doubted |= screen.doubted[a]
+            any_doubted = any_doubted or screen.doubted[a]
     return any_doubted
 
 
@@ -106,12 +110,6 @@ def _signal(readings: Readings, a: int, s: int) -> float:
 
 
 @kernel
-def _count(screen: Screen, readings: Readings, a: int) -> None:
-    screen.believed[a] += 1
-    _show(screen, readings, a)
-
-
-@kernel
 def _show(screen: Screen, readings: Readings, a: int) -> None:
     for k in range(readings.observation.shape[1]):
         screen.observation[a, k] = readings.observation[a, k]
@@ -121,6 +119,8 @@ def _show(screen: Screen, readings: Readings, a: int) -> None:
 def _examine(screen: Screen, readings: Readings, a: int) -> None:
     """Judge a sample that sets a record, comes early or follows a doubt."""
     screen.doubted[a] = screen.misled[a] = False
+    screen.believed[a] -= screen.calm[a]
+    screen.calm[a] = 0
     for s in range(screen.low.shape[1]):
         if not (readings.valid[a] and math.isfinite(_signal(readings, a, s))):
             return  # a plant that says so, or one that diverges, is the engine's to handle
@@ -230,4 +230,8 @@ def _believe(screen: Screen, readings: Readings, a: int) -> None:
             for k in range(len(sizes) - 1, 0, -1):
                 sizes[k, s] = sizes[k - 1, s]
             sizes[0, s] = abs(value)
-    _count(screen, readings, a)
+    _show(screen, readings, a)
+    screen.believed[a] += 1
+    if screen.believed[a] >= YOUTH and not screen.doubted[a]:
+        screen.calm[a] = -screen.believed[a] % _FADE_EVERY
+        screen.believed[a] += screen.calm[a]

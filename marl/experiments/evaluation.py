@@ -156,7 +156,7 @@ def _content(source: PolicySource) -> Mapping[str, Any]:
     """The "agents" of a result, and its "method" if it names one."""
     if isinstance(source, Result):
         agents = [agent.plain() for agent in source.agents]
-        return {"method": source.method, "affine": source.method in METHODS, "agents": agents}
+        return {"method": source.method, "affine": source.affine, "agents": agents}
     try:
         return source if isinstance(source, Mapping) else read_result(Path(source))
     except ValueError as error:

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from html import escape
+from importlib import import_module
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,7 +39,7 @@ class CurveBand(NamedTuple):
 def frame(rows: Sequence[Mapping[str, Any]] | Mapping[str, Any]) -> Any:
     """A pandas DataFrame of rows, or of columns by name."""
     try:
-        import pandas
+        pandas = import_module("pandas")
     except ImportError as error:
         raise InputError('a DataFrame needs pandas: install the extra "pandas"') from error
     return pandas.DataFrame(rows)

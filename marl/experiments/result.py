@@ -4,17 +4,21 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from marl.core.learner import Method
 from marl.core.policy import AgentPolicy
 from marl.experiments import bills
 from marl.experiments.bills import Month
+from marl.experiments import notebook
 from marl.experiments.history import History
 from marl.experiments.wording import duration, table
 from marl.scenario.start import RESULT_VERSION
 from plant_adapters.files.text import printable
 from plant_adapters.interface import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TOLERATED_RISE = 0.1  # of the cost, before a run counts as having done harm
 _ROUNDING = 1e-12  # a rise from a cost of zero that means nothing
@@ -47,6 +51,7 @@ class Result:
     implausible: Mapping[str, int]  # by zone, the readings that no agent was let learn from
     troubles: Sequence[str]  # lasting faults of a real plant's zones
     notes: Sequence[str]
+    affine: bool  # whether gain and bias are the whole policy, which any program can then apply
     agents: Sequence[AgentPolicy]
     history: History = field(metadata={"stored": False})
     out: Path | None = field(metadata={"stored": False})
@@ -149,6 +154,18 @@ class Result:
         if self.gap is not None:
             rows.append(("Gap to optimum", f"{self.gap:,.2%}"))
         return rows
+
+    def plot(self) -> "Figure":
+        """The cost paid and the policy's own cost, against steps."""
+        return notebook.learning_curve(self.scenario, self.history, self.optimum)
+
+    def to_frame(self) -> Any:
+        """The history's costs as a pandas DataFrame, with a row per point."""
+        names = ("steps", "measured_cost", "exact_cost")
+        return notebook.frame({name: getattr(self.history, name) for name in names})
+
+    def _repr_html_(self) -> str:
+        return notebook.summary_html(self.summary())
 
     def __repr__(self) -> str:
         return self.summary()

@@ -13,7 +13,7 @@ from marl.analysis.stability import instability
 from marl.errors import InputError, RunError
 from marl.experiments import bills, folder
 from marl.experiments.evaluation import evaluate
-from marl.experiments.history import History
+from marl.experiments.history import History, next_point
 from marl.experiments.progress import Progress
 from marl.experiments.record import Record, RunManifest, write_record
 from marl.experiments.result import Result, is_worse
@@ -77,7 +77,7 @@ class Session:
         self._manifest.note(steps, "resumed", saved.warning or "resumed from the checkpoint")
         self.notes += [saved.warning] if saved.warning else []
 
-    def advance(self, points: int, interrupts: Interrupts, progress: Progress) -> None:
+    def advance(self, points: int | None, interrupts: Interrupts, progress: Progress) -> None:
         """Step until the end or a signal, with so many points of history, and save.
 
         Raises `RunError` if the run diverges.
@@ -182,6 +182,7 @@ class Session:
             implausible={self._manifest.agents[a]: count for a, count in enumerate(odd) if count},
             troubles=snapshot.troubles,
             notes=notes,
+            affine=job.learner.apply is None,
             agents=snapshot.policies(job.team.zones),
             history=self.history,
             out=self.out,
@@ -224,16 +225,16 @@ class Session:
         failure.last_good = self._last_good()
         return failure
 
-    def _step(self, points: int, interrupts: Interrupts, progress: Progress) -> None:
+    def _step(self, points: int | None, interrupts: Interrupts, progress: Progress) -> None:
         total, done, pace = self._manifest.planned_steps, self.latest.steps, 1
-        stride = max(1, math.ceil(total / points))
         while done < total and interrupts.received is None:
-            point = min(total, (done // stride + 1) * stride)
+            point = next_point(done, total, points)
+            pace = min(pace, point - self._lasting.steps[-1].item())
             done = min(point, done + pace)
             began = time.monotonic()
             self._engine.run_until(done)
             now = time.monotonic()
-            pace = min(stride, 4 * pace) if now - began < _SLICE_S else max(1, pace // 2)
+            pace = 4 * pace if now - began < _SLICE_S else max(1, pace // 2)
             if done == point or now >= self._next_save_s:
                 self._observe(lasting=done == point)
             if now >= self._next_save_s:

@@ -73,7 +73,7 @@ def plan_of(
 
 def _base(source: Source, keys: Mapping[str, Any], default_method: str | None) -> Scenario:
     base = load(source, keys)
-    if default_method and not base.plant.default_method:
+    if default_method and not base.plant.method():
         base = load(base, default_method=default_method)
     return base if "engine" in base.run.model_fields_set else load(base, {"run.engine": "batch"})
 
