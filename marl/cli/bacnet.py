@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from marl.errors import InputError, RunError
+from marl.errors import InputError, RunError, UntrustedCode
 
 if TYPE_CHECKING:
     from marl.scenario import Scenario
@@ -23,10 +23,9 @@ def release(
     """Give back every BACnet point that a killed run or agent left commanded."""
     import asyncio
 
-    from marl.scenario import load
     from plant_adapters.bacnet.release import release_site
 
-    loaded = load(scenario)
+    loaded = _load_as_data(scenario)
     plant = _bacnet_plant(loaded, out)
     if plant is None:
         print(f"Nothing to release: a {loaded.kind} plant holds no real points.")
@@ -52,11 +51,10 @@ def check(scenario: SiteFile) -> None:
     import asyncio
 
     from marl.cli import listings
-    from marl.scenario import load
     from marl.wiring import build_job, run_length
     from plant_adapters.bacnet.commissioning.survey import survey
 
-    loaded = load(scenario)
+    loaded = _load_as_data(scenario)
     plant = _bacnet_plant(loaded, None)
     if plant is None:
         print("\n".join(_simulated_prospects(loaded)))
@@ -140,6 +138,8 @@ def _simulated_prospects(scenario: "Scenario") -> list[str]:
 
     kind = scenario.plant
     if isinstance(kind, SimulatedBuilding):
+        if code := scenario.code():
+            raise UntrustedCode(f"{scenario.source}: {min(code)} holds code, which only a run runs")
         with scenario.blaming("plant", type(kind).model_fields):
             plant = kind.direct(plant_context(scenario, None))
         if isinstance(plant.objective, ComfortBand):
@@ -153,6 +153,19 @@ def _simulated_prospects(scenario: "Scenario") -> list[str]:
         f'{scenario.source}: plant.kind: only "bacnet", or a building with an [objective], has '
         "anything to check"
     )
+
+
+def _load_as_data(source: str) -> "Scenario":
+    """These commands run no learner, so a user's own method is not loaded: ours stands in.
+
+    Loading runs no plant's code, and only a BACnet plant or a simulated building is then built.
+    """
+    from marl.scenario import load
+
+    try:
+        return load(source, allowed_code=())
+    except UntrustedCode:
+        return load(source, {"learner": {"method": "local-q"}})
 
 
 def _bacnet_plant(scenario: "Scenario", out: Path | None) -> "BacnetPlant | None":

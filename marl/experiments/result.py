@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from marl.core.learner import Method
 from marl.core.policy import AgentPolicy
-from marl.experiments import bills
+from marl.experiments import bills, notebook
 from marl.experiments.bills import Month
-from marl.experiments import notebook
 from marl.experiments.history import History
 from marl.experiments.wording import duration, table
 from marl.scenario.start import RESULT_VERSION

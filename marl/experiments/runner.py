@@ -76,8 +76,8 @@ def run(
         signal.raise_signal(received)  # the plant is released, and the caller's handler is back
     if received is not None:
         warnings.warn(f"the run was interrupted after {result.steps:,} steps", stacklevel=2)
-    if result.status == "worse":
-        warnings.warn(result.warnings()[0], stacklevel=2)
+    if result.status in ("worse", "faulty"):
+        warnings.warn(" ".join(result.warnings() or result.notes), stacklevel=2)
     return result
 
 

@@ -2,13 +2,16 @@
 
 import json
 import os
+import socket
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import marl
+from marl.cli import build_app
 from marl.errors import UntrustedCode
 
 LTI = """
@@ -98,6 +101,27 @@ def test_a_users_own_code_runs_with_consent_or_from_a_scenario_that_is_named():
     ]
     assert costs[0] == costs[1] == costs[2]
     assert resume(trust=True).steps == resume("own.toml", method="own.py:Method").steps == 80
+
+
+@pytest.mark.parametrize("command", ["check", "release"])
+def test_commands_on_a_site_file_run_none_of_its_code(command):
+    site = """
+        learner = { method = "own.py:Method" }
+        plant = { kind = "bacnet", bind = "127.0.0.1:0", timeout_s = 0.05, retries = 0 }
+        [[zone]]
+        name = "a"
+        address = "127.0.0.1:%d"
+        temperature = "analog-input,1"
+        cooling_setpoint = "analog-value,1"
+        effort = "analog-input,2"
+    """
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        Path("site.toml").write_text(site % silent.getsockname()[1])
+        done = CliRunner().invoke(build_app(), [command, "site.toml"])
+    assert not Path("ran").exists()
+    assert ("could not be read" if command == "check" else "") in str(done.exception)
+    assert not isinstance(done.exception, marl.InputError)
 
 
 def test_an_edited_scenario_changes_no_evaluation_and_is_not_resumed():
