@@ -127,7 +127,7 @@ def test_commands_on_a_site_file_run_none_of_its_code(command):
 def test_an_edited_scenario_changes_no_evaluation_and_is_not_resumed():
     marl.run("s.toml", out="o")
     before = marl.evaluate("o").plain()
-    Path("s.toml").write_text(LTI.replace("R = 1", "R = 50"))
+    Path("s.toml").write_text(LTI.replace("Q = 1", "Q = 50"))
     assert marl.evaluate("o").plain() == before != marl.evaluate("o", "s.toml").plain()
     with pytest.raises(marl.InputError, match=r"cannot resume .*s.toml, because agent was"):
         resume()
