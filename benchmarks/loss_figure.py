@@ -22,7 +22,7 @@ ONE_WAY = [[{"sender": a, "receiver": 0, "loss": float(p)} for a in (1, 2)] for 
 METHODS = {
     "zodpo, the talk's recursion": ("four-zone-zodpo", {"learner.consensus": "plain"}),
     "zodpo, default consensus": ("four-zone-zodpo", {}),
-    "default method, 1,350 steps": ("four-zone", {"run.steps": 1350}),
+    "default method, 120 steps": ("four-zone", {"run.steps": 120}),
 }
 
 
@@ -39,7 +39,7 @@ def gaps(axes, vary):
     for number, (scenario, keys) in enumerate(METHODS.values()):
         bands = marl.sweep(scenario, vary, seeds=SEEDS, overrides=keys).bands("gap")
         draw(axes, number, [(band.low, band.median, band.high) for band in bands])
-    axes.set(ylabel="Gap to the optimum (%)", yscale="log", ylim=(0.1, 200))
+    axes.set(ylabel="Gap to the optimum (%)", yscale="log", ylim=(0.01, 200))
     axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
 
 

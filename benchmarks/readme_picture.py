@@ -19,7 +19,7 @@ TICKS = {"1 hour": 1, "6 hours": 6, "1 day": 24, "1 week": 168, "1 month": 730}
 # A label, the scenario, its steps and a colour.
 METHODS = (
     ("The published algorithm", "four-zone-zodpo", 75_300, style.ORANGE),
-    ("marl-lqr", "four-zone", 9_000, style.BLUE),
+    ("marl-lqr", "four-zone", 2_000, style.BLUE),
 )
 GOOD = 0.05
 
