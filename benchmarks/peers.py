@@ -1,152 +1,63 @@
 """The methods that the default one is measured against, each with the settings tried for it.
 
-All but the talk's algorithm are centralised: they are handed the whole team's cost at no charge,
-and the indirect method every state and input too. Their settings scale with the same two hints.
+All are built in, but for CMA-ES, which is centralised like SPSA and shares its episodes.
 """
 
 import itertools
 import math
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from benchmarks.peer_rig import Rig
 from benchmarks.trials import Curve, checkpoints, product, quantile
-from marl import analysis
-
-with warnings.catch_warnings(action="ignore"):
-    import cma
+from marl.baselines.briefing import Briefing
+from marl.baselines.centralised import Centralised
+from marl.baselines.search import Search
 
 LARGE = 200  # agents, from which a peer gets fewer runs
 
 
-class Centred:
-    """Policies as u = K (y − target) + v, in coordinates where 1 moves an input by `input_scale`.
+class CmaEs(Centralised):
+    """pycma with its own defaults, and a diagonal covariance above 100 parameters.
 
-    It spends `settle_steps` steps on finding how far each observation lies from its target.
+    Its state is not in arrays, so a run cannot be resumed.
     """
 
-    def __init__(self, case, rig):
-        self._rig, problem, zones = rig, rig.problem, case.plant.zones
-        input_scale, self._settle_steps = case.hints
-        errors = rig.apply(rig.initial, self._settle_steps)[1:, : len(rig.x)] - problem.target
-        kinds = np.concatenate([np.tile(np.arange(z.gain.shape[1]), len(z.inputs)) for z in zones])
-        squares = np.mean(errors**2, axis=0)[problem.columns]
-        self._gain_scale = (
-            input_scale / np.sqrt(np.bincount(kinds, squares) / np.bincount(kinds))[kinds]
-        )
-        learned = np.concatenate([[z.learns_bias] * len(z.inputs) for z in zones])
-        self._free, self._input_scale = problem.controls[learned], input_scale
-        self.size = len(problem.rows) + len(self._free)
+    episode_settlings: int
+    sigma: float
 
-    def policy(self, point):
-        problem, (entries, bias) = self._rig.problem, self._rig.initial
-        change = point[: len(entries)] * self._gain_scale
-        shift = -np.bincount(problem.rows, change * problem.target[problem.columns], len(bias))
-        bias = bias.copy()
-        bias[self._free] += shift[self._free] + self._input_scale * point[len(entries) :]
-        return entries + change, bias
-
-    def cost(self, point, episode):
-        """The mean cost over `episode` times `settle_steps` steps, leaving out the first few."""
-        steps = episode * self._settle_steps
-        costs = self._rig.apply(self.policy(point), steps)[:, -1]
-        settled = costs[min(self._settle_steps, steps // 2) :]
-        return float(settled.mean() if len(costs) == steps else costs.max())
+    def planner(self, briefing, seed):
+        return _Evolving(briefing, seed, self)
 
 
-def cma_es(case, rig, seed, episode, sigma):
-    """pycma with its own defaults, and a diagonal covariance above 100 parameters."""
-    space = Centred(case, rig)
-    options = {"seed": seed + 1, "verbose": -9, "CMA_diagonal": space.size > 100}
-    search = cma.CMAEvolutionStrategy(np.zeros(space.size), sigma, options)
-    while True:
-        points = search.ask()
-        search.tell(points, [space.cost(point, episode) for point in points])
-        yield space.policy(search.mean)
+class _Evolving(Search):
+    def __init__(self, briefing, seed, settings):
+        with warnings.catch_warnings(action="ignore"):
+            import cma
+
+        super().__init__(briefing, seed, settings.episode_settlings)
+        options = {"seed": seed + 1, "verbose": -9, "CMA_diagonal": self.size > 100}
+        self._search = cma.CMAEvolutionStrategy(np.zeros(self.size), settings.sigma, options)
+        self._points, self._costs = self._search.ask(), []
+
+    def ask(self):
+        return self._points[len(self._costs)]
+
+    def tell(self, cost):
+        self._costs.append(cost)
+        if len(self._costs) == len(self._points):
+            self._search.tell(self._points, self._costs)
+            self.recommend(self.policy_at(self._search.mean))
+            self._points, self._costs = self._search.ask(), []
 
 
-def spsa(case, rig, seed, episode, probe, rate):
-    """Spall's two-sided method and gain schedules, on the log of the cost, with bounded steps."""
-    space, random = Centred(case, rig), np.random.default_rng(seed)
-    point = np.zeros(space.size)
-    for k in itertools.count():
-        size = probe / (1 + k) ** 0.101
-        signs = 2.0 * random.integers(2, size=space.size) - 1
-        ratio = space.cost(point + size * signs, episode) / space.cost(
-            point - size * signs, episode
-        )
-        step = rate / (1 + k / (5 * space.size)) ** 0.602 * math.log(ratio) / (2 * size)
-        point = point - min(max(step, -size), size) * signs
-        yield space.policy(point)
-
-
-def indirect(case, rig, seed, dither):
-    """Least squares on dithered data, then the best structured policy for the fitted model.
-
-    It is also told the cost's weights, and which entries of A and B are zero.
-    """
-    model, zones, policy = case.model, case.plant.zones, rig.initial
-    n, m = model.B.shape
-    pattern = sparse.hstack([model.A, model.B, np.ones((n, 1))], format="csr")
-    moments = np.zeros((2, n + m + 1, n + m + 1))
-    large = len(zones) >= LARGE
-    while True:
-        end = max(20, round(rig.steps * (3 if large else 1.3)))
-        while rig.steps < end:
-            strength = dither * case.hints[0] * (1 + rig.steps / 20) ** -0.25
-            before = rig.apply(policy, min(end - rig.steps, 1000), strength)
-            before[:, -1] = 1.0
-            after = np.vstack([before[1:, :n], rig.x])
-            moments[0] += before.T @ before
-            moments[1, :n] += after.T @ before
-            moments[1, -1, :n] += (after**2).sum(axis=0)
-        gains = rig.problem.gains(policy[0])
-        starts = [replace(zone, gain=gain) for zone, gain in zip(zones, gains, strict=True)]
-        with suppress(ValueError):  # nothing stabilises a poor early fit, so the policy stays
-            fitted = _fitted(model, pattern, moments)
-            best = analysis.best_decentralised(fitted, starts, 1e-2 if large else 1e-5)
-            policy = rig.problem.entries(best.gains), rig.problem.bias(best.biases)
-        yield policy
-
-
-def _fitted(model, pattern, moments):
-    """`model` with each row of [A B offset], and each state's noise, fitted to the moments."""
-    (n, m), (gram, cross) = model.B.shape, moments
-    fit, variance = pattern.copy(), np.empty(n)
-    for row in range(n):
-        span = slice(*fit.indptr[row : row + 2])
-        used = fit.indices[span]
-        fit.data[span] = np.linalg.lstsq(gram[np.ix_(used, used)], cross[row, used])[0]
-        variance[row] = (cross[-1, row] - fit.data[span] @ cross[row, used]) / gram[-1, -1]
-    return replace(
-        model,
-        A=fit[:, :n],
-        B=fit[:, n : n + m],
-        offset=fit[:, [-1]].toarray().ravel(),
-        noise_factor=sparse.diags_array(np.sqrt(variance.clip(0)), format="csr"),
-    )
-
-
-def centralised(method, case, seed, steps, **setting):
-    """The curve of a method that yields its recommended policy after each round of trials."""
-    rig, curve = Rig(case, seed), Curve(case, steps)
-    rounds, policy = method(case, rig, seed, **setting), rig.initial
-    newest, earlier = policy, (0, 0.0)
-    for step in steps:
-        while rig.steps < step:
-            policy, earlier = newest, (rig.steps, rig.paid)
-            newest = next(rounds)
-        entries, bias = newest if rig.steps == step else policy
-        curve.policies[step] = rig.problem.gains(entries), rig.problem.biases(bias)
-        curve.paid[step] = np.interp(step, (earlier[0], rig.steps), (earlier[1], rig.paid))
-    return curve
+def with_keys(method, case, seed, steps, **keys):
+    """The curve of a method, with these keys under [learner]."""
+    overrides = {f"learner.{key}": value for key, value in {"method": method, **keys}.items()}
+    return product(case, seed, steps, overrides)
 
 
 def zodpo(case, seed, steps, episode, radius, move):
@@ -154,17 +65,18 @@ def zodpo(case, seed, steps, episode, radius, move):
 
     Its authors' settings for four zones are about episode=75, radius=0.18 and move=0.35.
     """
-    input_scale, settle_steps = case.hints
+    hints = map(case.tables.get("learner", {}).get, ("input_scale", "settle_steps"))
+    told = Briefing(case.plant, case.plant.zones, *hints)
+    input_scale, settle_steps = float(told.input_scale.mean()), told.settle_steps
     size = sum(z.gain.size + z.learns_bias * z.bias.size for z in case.plant.zones)
     length = radius * input_scale * math.sqrt(size)
     keys = {
-        "method": "zodpo",
         "radius": length,
         "step_size": move * length**2 / (size * case.initial_cost),
         "episode_steps": episode * settle_steps,
         "cost_cap": 20 * case.initial_cost,
     }
-    return product(case, seed, steps, {f"learner.{key}": value for key, value in keys.items()})
+    return with_keys("zodpo", case, seed, steps, **keys)
 
 
 class Peer(NamedTuple):
@@ -173,6 +85,8 @@ class Peer(NamedTuple):
 
     def tuned(self, case, horizon, seeds):
         """The setting that reaches 5% soonest, or else ends nearest, on seeds of its own."""
+        if not self.settings:
+            return {}
         steps = checkpoints(horizon, ratio=1.2)
 
         def score(setting):
@@ -185,12 +99,17 @@ class Peer(NamedTuple):
 
 
 PEERS = {
+    "local-q": Peer(partial(with_keys, "local-q"), {}),
+    "independent": Peer(partial(with_keys, "independent"), {}),
     "talk's algorithm": Peer(
         zodpo, {"episode": (1, 3, 12), "radius": (0.06, 0.18, 0.5), "move": (0.02, 0.1, 0.35, 1)}
     ),
     "SPSA": Peer(
-        partial(centralised, spsa), {"episode": (2, 6), "probe": (0.7, 2), "rate": (0.4, 2, 10)}
+        partial(with_keys, "spsa"),
+        {"episode_settlings": (2, 6), "probe": (0.3, 0.7, 2), "rate": (0.4, 2, 10)},
     ),
-    "CMA-ES": Peer(partial(centralised, cma_es), {"episode": (2, 6, 20), "sigma": (0.4, 1, 3)}),
-    "indirect": Peer(partial(centralised, indirect), {"dither": (1, 3)}),
+    "CMA-ES": Peer(
+        partial(with_keys, CmaEs), {"episode_settlings": (2, 6, 20), "sigma": (0.4, 1, 3)}
+    ),
+    "indirect": Peer(partial(with_keys, "indirect"), {"dither": (1, 3)}),
 }

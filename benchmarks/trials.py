@@ -109,7 +109,7 @@ def product(case, seed, steps, overrides=None, from_optimum=False):
         team = replace(job.team, zones=[replace(z, gain=gain, bias=bias) for z, gain, bias in best])
         job = replace(job, team=team, learner=scenario.settings.learner(team))
     curve = Curve(case, steps)
-    with closing(BatchEngine(job)) as engine:
+    with closing((job.engine or BatchEngine)(job)) as engine:
         for step in steps:
             try:
                 engine.run_until(step)

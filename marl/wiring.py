@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     import networkx as nx
     from scipy.sparse import csr_array
 
+    from marl.baselines.centralised import Centralised
+
 MAX_PARAMETERS = 20_000_000  # with every agent padded to the widest
 
 
@@ -36,7 +38,12 @@ def build_job(scenario: Scenario, seed: int, out: Path | None = None) -> Job:
     """All that an engine needs. Nothing is opened or written yet."""
     plant = build_plant(scenario, out)
     team = build_team(scenario, plant)
-    learner = build_learner(scenario, team)
+    if scenario.settings.centralised:
+        with scenario.blaming("learner", ["method"]):
+            job = cast("Centralised", scenario.settings).job(plant, team, seed)
+    else:
+        job = Job(plant, team, build_learner(scenario, team), scenario.faults, seed)
+    learner = job.learner
     with scenario.blaming("learner"):
         if learner.reset_every:
             if not isinstance(plant, Resettable):
@@ -45,7 +52,7 @@ def build_job(scenario: Scenario, seed: int, out: Path | None = None) -> Job:
     with scenario.blaming("faults", type(scenario.faults).model_fields):
         FaultSchedule(scenario.faults, team, seed)
     _check_initial_policy(scenario, plant, team.zones)
-    return Job(plant, team, learner, scenario.faults, seed)
+    return job
 
 
 def build_learner(scenario: Scenario, team: Team) -> Learner[Any]:
@@ -68,7 +75,7 @@ def build_learner(scenario: Scenario, team: Team) -> Learner[Any]:
 def build_engine(scenario: Scenario, job: Job) -> Engine:
     """The scenario's engine for a simulated plant, ready for its first step."""
     with scenario.blaming():
-        engine: Engine = resolve_name(ENGINES[scenario.run.engine])(job)
+        engine: Engine = (job.engine or resolve_name(ENGINES[scenario.run.engine]))(job)
     return engine
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from marl import InputError, load
-from marl.learners import method_class
+from marl.learners import CENTRALISED, METHODS, method_class
 from marl.wiring import build_job
+
+LEARNERS = [name for name in METHODS if name not in CENTRALISED]  # those that agents run
 
 # Agents of unequal sizes, so that a block of one and a padded block of all differ in shape.
 UNEQUAL = {

@@ -27,7 +27,7 @@ block's limits; one that is not finite tells a real plant to take control back.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -78,6 +78,7 @@ class Method(BaseModel):
     """A method's keys under `[learner]`, apart from `method`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    centralised: ClassVar[bool] = False  # True for those of `marl.baselines`, which have no agents
 
     def learner(self, team: Team) -> Learner[Any]:
         """Set the method up, or raise `ValueError` if it cannot serve this team."""

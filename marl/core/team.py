@@ -57,6 +57,11 @@ class Team:
         """The numbers of the links into `agent`."""
         return slice(int(self.link_start[agent]), int(self.link_start[agent + 1]))
 
+    def unlinked(self) -> "Team":
+        """The same agents, of whom none hears another."""
+        none = 0 * self.link_start, self.link_peer[:0], self.link_weight[:0]
+        return Team(self.zones, np.ones(len(self.zones)), *none, self.dt_s)
+
     def block(self, seed: int, agent: int | None = None) -> Block:
         """Everyone, with one row of mail per sender, or one agent, with one row per link."""
         first, end = (0, len(self.zones)) if agent is None else (agent, agent + 1)

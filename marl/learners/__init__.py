@@ -14,7 +14,17 @@ METHODS = {
     "slope-tracking": "marl.learners.slope_tracking:SlopeTracking",
     "zfo": "marl.learners.zfo:Zfo",
     "actor-critic": "marl.learners.actor_critic:ActorCritic",
+    "independent": "marl.learners.independent:Independent",
+    "indirect": "marl.baselines.indirect:Indirect",
+    "spsa": "marl.baselines.spsa:Spsa",
 }
+# Known by name, so that a stored run can be marked without loading its method.
+CENTRALISED = [name for name, home in METHODS.items() if home.startswith("marl.baselines.")]
+
+
+def marked(method: str) -> str:
+    """A method's name as it is shown beside others."""
+    return f"{method} (centralised)" if method in CENTRALISED else method
 
 
 def method_class(name: str) -> type[Method]:

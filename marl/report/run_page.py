@@ -14,6 +14,7 @@ from marl.experiments.history import History
 from marl.experiments.record import HISTORY_FILE, RECORD_FILE, Record, RunManifest, read_record
 from marl.experiments.result import Result
 from marl.experiments.stored_run import StoredRun
+from marl.learners import marked
 from marl.report.building import BuildingStory
 from marl.report.page import Grid, Report, Section
 from marl.report.story import Event, LinkLosses, Story, ratio
@@ -93,7 +94,7 @@ def _twin(folder: Path, steps: int, options: Options) -> Twin:
 
 
 def _facts(agents: int, method: str, engine: str, seed: int, status: str) -> list[str]:
-    return [counted(agents, "agent"), method, f"{engine} engine", f"seed {seed}", status]
+    return [counted(agents, "agent"), marked(method), f"{engine} engine", f"seed {seed}", status]
 
 
 def _result(folder: Path, manifest: RunManifest, steps: int) -> dict[str, Any]:

@@ -242,6 +242,8 @@ def _scenario(document: _Document, find: _Finder) -> Scenario:
     others: dict[str, Any] = {
         key: validated(model, tables.get(key, {}), (key,)) for key, model in TABLES.items()
     }
+    if settings.centralised:  # it has no agents to run as actors
+        others["run"] = others["run"].model_copy(update={"engine": "batch"})
     return Scenario(**read, kind=kind, plant=plant, method=method, settings=settings, **others)
 
 

@@ -16,7 +16,7 @@ from marl.core.totals import Totals, add_step
 from marl.errors import InputError, RunError
 from marl.runtime.checkpoint import Arrays, arrays_in, fill, nested, section
 from marl.sim import linear_step
-from marl.sim.job import Job, Snapshot
+from marl.sim.job import Engine, Job, Snapshot
 from marl.sim.late_mail import LateMail
 from marl.sim.linear_step import Linear
 from marl.sim.quantiser import quantiser
@@ -260,10 +260,10 @@ def run_jobs(
 
     A job that diverges gives its error in the place of its snapshot. Jobs must not share a plant.
     """
-    running: set[BatchEngine] = set()
+    running: set[Engine] = set()
 
     def run(job: Job) -> Snapshot | RunError:
-        engine = BatchEngine(job)
+        engine = (job.engine or BatchEngine)(job)
         running.add(engine)
         try:
             engine.run_until(steps)

@@ -1,6 +1,6 @@
 """A run as the engines see it, and what they offer in return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -24,6 +24,7 @@ class Job:
     learner: Learner[Any]
     faults: Faults
     seed: int
+    engine: "Callable[[Job], Engine] | None" = None  # a centralised method brings its own
 
 
 @dataclass(frozen=True)

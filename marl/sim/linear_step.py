@@ -189,3 +189,7 @@ class Noise:
             self.generator.bit_generator.state = fresh.bit_generator.state
         self._next_step = min(end, (chunk + 1) * steps)
         return self._next_step
+
+    def release(self, step: int) -> None:
+        """Say that the reserved steps were drawn only up to `step`."""
+        self._next_step = step

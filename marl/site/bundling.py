@@ -54,6 +54,10 @@ def write_bundles(scenario: Scenario, hosts: Path | None, out: Path) -> Written:
     keeps_method = _takes_former_default(scenario, out)
     if keeps_method:
         scenario = load(scenario, {"learner.method": FORMER_DEFAULT})
+    if scenario.settings.centralised:
+        raise InputError(
+            f"{scenario.source}: {scenario.method} is centralised, and no site can run it"
+        )
     job = build_job(scenario, scenario.run.seed)
     names = [zone.name for zone in job.team.zones]
     layout = lay_out(hosts, names, simulated=isinstance(job.plant, Simulator))

@@ -6,9 +6,8 @@ from pkgutil import resolve_name
 
 import numpy as np
 import pytest
-from method_plants import tables_for
+from method_plants import LEARNERS, tables_for
 
-from marl.learners import METHODS
 from marl.scenario import load
 from marl.sim.actors import ActorsEngine
 from marl.sim.job import ENGINES
@@ -58,7 +57,7 @@ def assert_same(ours, theirs):
             np.testing.assert_allclose(table, other, 1e-9, 1e-9)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNERS)
 def test_three_engines_agree(method):
     for faults in FAULTS:
         actors = run("actors", job(method, faults), stops=(1, 50, 51, STEPS))
@@ -67,7 +66,7 @@ def test_three_engines_agree(method):
         assert_same(actors, run("batch", job(method, faults)))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNERS)
 def test_a_restored_engine_goes_on_exactly(method):
     make = functools.partial(job, method, "everything")
     with closing(ActorsEngine(make())) as first:

@@ -6,12 +6,11 @@ from pkgutil import resolve_name
 import numpy as np
 import pytest
 from broken_meters import FAULTS, Broken, broken
-from method_plants import tables_for
+from method_plants import LEARNERS, tables_for
 
 import marl
 from marl import analysis
 from marl.core.screen import judge, new_screen
-from marl.learners import METHODS
 from marl.sim.job import ENGINES
 from marl.wiring import build_job, build_plant
 from plant_adapters.interface import Readings, ZoneSpec
@@ -53,7 +52,7 @@ def test_after_a_passing_fault_four_zones_end_near_the_optimum(fault, steps, sha
         assert np.flatnonzero(end.implausible).tolist() == [1]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNERS)
 def test_what_a_broken_meter_reads_changes_nothing_on_any_engine(method):
     def end(value, engine):
         job = build_job(marl.load(tables_for(method, episode_steps=20)), 7)

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from method_plants import tables_for
+from method_plants import LEARNERS, tables_for
 
 from marl import load
-from marl.learners import METHODS
 from marl.runtime.agent import row_of
 from marl.runtime.checkpoint import arrays_in
 from marl.sim.faults import Faults
@@ -17,7 +16,7 @@ from plant_adapters.interface import Readings
 
 STEPS = 150
 
-pytestmark = pytest.mark.parametrize("method", METHODS)
+pytestmark = pytest.mark.parametrize("method", LEARNERS)
 
 
 class Rig:

@@ -1,0 +1,1 @@
+"""Centralised methods, which are told what no agent is, for the others to be measured against."""
