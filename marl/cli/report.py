@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from marl.cli.run import Trust
+
 if TYPE_CHECKING:
     from marl.report.page import Report
 
@@ -26,12 +28,14 @@ def report(
         str | None, Option(help="A simulated scenario to replay on.  [default: the run's]")
     ] = None,
     show: Open = False,
+    trust: Trust = False,
 ) -> None:
     """Show a run, a sweep or a site on one HTML page, with its figures as PNG and SVG."""
     from marl.report.making import folder_of, make_report
 
     folder = folder_of(folder)
-    _deliver(make_report(folder, replay=replay, scenario=scenario), out or folder / "report", show)
+    made = make_report(folder, replay=replay, scenario=scenario, trust=trust)
+    _deliver(made, out or folder / "report", show)
 
 
 def figures(

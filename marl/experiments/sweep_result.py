@@ -61,6 +61,7 @@ class Plan(BaseModel):
     scenario: str
     cells: list[Cell]
     seeds: list[int]
+    code: dict[str, str] = {}  # digests of ours and of the user's modules. Format 1 has none.
 
 
 class Band(NamedTuple):

@@ -22,15 +22,20 @@ Subject: TypeAlias = Result | Sweep | str | os.PathLike[str]
 
 
 def make_report(
-    subject: Subject, *, replay: bool | None = None, scenario: "Source | None" = None
+    subject: Subject,
+    *,
+    replay: bool | None = None,
+    scenario: "Source | None" = None,
+    trust: bool = False,
 ) -> Report:
     """The report on a `Result`, a `Sweep`, or the folder of a run, a sweep or a site.
 
     "Before and after" replays the frozen policy on the simulated plant: by default where that is
     quick, with `replay` True wherever it can, and with False never. `scenario` names another
-    simulated plant with the same zones to replay on. Raises `InputError` or `RunError`.
+    simulated plant with the same zones to replay on. Code that only a stored run names runs only
+    with `trust`. Raises `InputError` or `RunError`.
     """
-    options = Options(replay, scenario)
+    options = Options(replay, scenario, trust or isinstance(subject, Result))
     with styled():
         if isinstance(subject, Sweep):
             return sweep_page(subject)

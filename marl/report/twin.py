@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from marl import wiring
 from marl.core.policy import AgentPolicy
-from marl.errors import InputError, RunError
+from marl.errors import InputError, RunError, UntrustedCode
 from marl.experiments.evaluation import Evaluation, evaluate
 from marl.experiments.scoring import Scorer
 from marl.scenario import Scenario, Source, load
@@ -38,6 +38,7 @@ class Options:
 
     replay: bool | None = None
     scenario: "Source | None" = None
+    trust: bool = False
 
 
 class Twin:
@@ -109,8 +110,12 @@ class Twin:
         """How the agents learned plays no part, and may name files or code, so it is left out."""
         kept = ("version", "plant", *PLANT_LISTS, "policy", "run")
         tables = {key: self._tables[key] for key in kept if key in self._tables}
-        scenario = load(tables, {"policy.start": None, "network.shape": "line"})
-        return replace(scenario, folder=self._folder)
+        keys = {"policy.start": None, "network.shape": "line"}
+        try:
+            allowed = None if self._options.trust else ()
+            return load(tables, keys, allowed_code=allowed, folder=self._folder)
+        except UntrustedCode as error:
+            raise UntrustedCode(f"{error}; add --trust if you trust whoever made it") from None
 
     def _settled(self) -> Scenario:
         """The scenario in the conditions for which the policy was last learning."""

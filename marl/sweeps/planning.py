@@ -4,7 +4,9 @@ import hashlib
 import itertools
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -23,6 +25,7 @@ from plant_adapters.interface import LivePlant
 MAX_CELLS = 10_000
 MAX_RUNS = 100_000
 METHOD = "learner.method"
+_RUN_CODE = ("marl/analysis", "marl/core", "marl/learners", "marl/sim", "plant_adapters")
 
 
 class Recipe(NamedTuple):
@@ -55,7 +58,7 @@ def plan_of(
     learning = {key: value for key, value in keys.items() if _is_a_methods(key)}
     common = {key: value for key, value in keys.items() if key not in learning}
     bases = [_base(source, common, default_method) for source in sources]
-    cells, recipes = {}, {}
+    cells, recipes, code = {}, {}, {"marl-lqr": _own_code()}
     for label, base in zip(_labels(bases), bases, strict=True):
         copy, methods = pickled(base), values.get(METHOD, [keys.get(METHOD, base.method)])
         for combination in itertools.product(*values.values()):
@@ -64,11 +67,12 @@ def plan_of(
             shown: dict[str, Any] = {SCENARIO: label} if len(bases) > 1 else {}
             shown |= {key: None if key in unused else value for key, value in chosen.items()}
             if json.dumps(shown) not in cells:
-                digest = _digest(_checked(base, own, listed[0]))
+                scenario = _checked(base, own, listed[0])
+                digest, code = _digest(scenario), code | _users_code(scenario)
                 cells[json.dumps(shown)] = Cell(values=shown, digest=digest)
                 recipes[digest] = Recipe(copy, own)
     name = bases[0].name if len(bases) == 1 else f"{len(bases)}-scenarios"
-    return Plan(scenario=name, cells=list(cells.values()), seeds=listed), recipes
+    return Plan(scenario=name, cells=list(cells.values()), seeds=listed, code=code), recipes
 
 
 def _base(source: Source, keys: Mapping[str, Any], default_method: str | None) -> Scenario:
@@ -135,6 +139,24 @@ def _checked(base: Scenario, keys: Mapping[str, Any], seed: int) -> Scenario:
     if isinstance(wiring.build_job(scenario, seed).plant, LivePlant):
         raise InputError(f"{base.source}: a sweep needs a simulated plant, and this one is real")
     return scenario
+
+
+def _own_code() -> str:
+    """Changes with the source of all that a run's numbers come from."""
+    root, digest = Path(wiring.__file__).parent.parent, hashlib.sha256()
+    for part in _RUN_CODE:
+        for path in sorted((root / part).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:24]
+
+
+def _users_code(scenario: Scenario) -> dict[str, str]:
+    """The digest of each module that the scenario names, all of which are loaded by now."""
+    modules = {importable(name, scenario.folder).partition(":")[0] for name in scenario.code()}
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in modules}
+    # A script holds the sweep's own settings too, which change whenever the sweep is widened.
+    files.pop("__main__", None)
+    return {name: digest_of(Path(file)) or "" for name, file in files.items() if file}
 
 
 def _values(key: str, given: Iterable[Any]) -> list[Any]:

@@ -90,7 +90,8 @@ def _listed(values: Any) -> Any:
 
 def default_folder(plan: Plan) -> Path:
     """A folder under runs/ that this plan alone leads to, so that asking again resumes it."""
-    content = plan.model_copy(update={"version": 1}).model_dump_json()  # the same in any format
+    # As in format 1, so that a sweep of that format is found too.
+    content = plan.model_copy(update={"version": 1}).model_dump_json(exclude={"code"})
     digest = hashlib.sha256(content.encode()).hexdigest()
     return folder.RUNS / f"{plan.scenario}-sweep-{digest[:8]}"
 
@@ -123,6 +124,12 @@ def _adopt(out: Path, plan: Plan, done: Outcomes) -> Sweep:
         raise InputError(
             f"{out}: holds runs that are not part of this sweep; replace them with"
             " --overwrite, or give another --out"
+        )
+    then = stored.read_sweep(out).plan.code if done else {}
+    if changed := [name for name, digest in plan.code.items() if then.get(name, digest) != digest]:
+        raise InputError(
+            f"{out}: the code of {changed[0]} has changed since its runs were done; do them again"
+            " with --overwrite, or give another --out"
         )
     write_file(out / stored.PLAN_FILE, plan.model_dump_json())
     return Sweep(plan, done, out)

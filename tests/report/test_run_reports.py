@@ -224,7 +224,7 @@ def test_plants_that_are_no_buildings_leave_out_what_does_not_apply(
 
 
 def test_thermostats_are_judged_frozen_and_a_real_building_on_a_named_twin(tmp_path):
-    learn(tmp_path, "four-thermostats", steps=60)
+    learn(tmp_path, "four-thermostats", steps=60, learner__method="local-q")
     found = marl.evaluate(tmp_path)
     made = marl.make_report(tmp_path)
     assert f"from {number(found.baseline.cost)} to {number(found.policy.cost)}" in made.headline

@@ -44,7 +44,7 @@ def run_tanks(plant, steps=100, **options):
 def test_the_folder_holds_the_result_and_all_that_a_report_needs(tmp_path):
     result = run(450, {"plant.change": [{"step": 200, "outdoor_c": 20}]}, out="o", loss=0.25)
     saved = json.loads((tmp_path / "o" / "result.json").read_text())
-    assert (saved["version"], saved["steps"], saved["building_time_s"]) == (1, 450, 27_000)
+    assert (saved["version"], saved["steps"], saved["building_time_s"]) == (2, 450, 27_000)
     assert [agent["name"] for agent in saved["agents"]] == [f"zone-{i}" for i in range(4)]
     assert saved["agents"][0]["observations"] == ["temperature_c"]
     gains, biases = ([np.array(a[key]) for a in saved["agents"]] for key in ("gain", "bias"))

@@ -95,6 +95,9 @@ def test_a_users_own_code_runs_with_consent_or_from_a_scenario_that_is_named():
     for use in (resume, lambda: resume("own.toml"), lambda: marl.evaluate("o")):
         with pytest.raises(UntrustedCode, match=r"o: its record names code to run, 'own.py:"):
             use()
+    with pytest.raises(UntrustedCode, match="--trust"):
+        marl.make_report("o", replay=True)
+    assert "before-and-after" in marl.make_report("o", replay=True, trust=True).figures
     costs = [
         marl.evaluate(*source, steps=9, trust=trust).policy.cost
         for *source, trust in [("o", True), ("o", "own.toml", False), (result, False)]

@@ -106,9 +106,18 @@ def test_other_runs_are_neither_reused_nor_silently_replaced(tmp_path):
     assert sweep({}, overwrite=True, **options).rows != first.rows
 
 
+def test_runs_of_other_code_are_not_passed_off_as_todays(tmp_path):
+    sweep({}, out=tmp_path)
+    plan = json.loads((tmp_path / "sweep.json").read_text())
+    (tmp_path / "sweep.json").write_text(json.dumps(plan | {"code": {"marl-lqr": "older"}}))
+    with pytest.raises(marl.InputError, match=r"code of marl-lqr has changed.*--overwrite"):
+        sweep({}, out=tmp_path)
+    assert sweep({}, out=tmp_path, overwrite=True).plan.code == plan["code"]
+
+
 def test_a_newer_or_damaged_plan_is_refused(tmp_path):
     for text, message in (
-        (json.dumps({"version": 2}), "newer"),
+        (json.dumps({"version": 99}), "newer"),
         ("{", "damaged"),
         ("[]", "damaged"),
     ):
