@@ -64,7 +64,9 @@ def _signed(share: float) -> str:
 def _costs(story: Story) -> tuple[str, float | None, float | None]:
     """The fairest before and after that there is, and of which sort it is."""
     costs = story.costs
-    if costs.get("cost_basis") in ("exact", "simulated"):
+    # An evaluation is drawn further down the page, so the top must agree with it.
+    basis = costs.get("cost_basis")
+    if basis == "exact" or (basis == "simulated" and not story.evaluation):
         return costs["cost_basis"], costs["cost_before"], costs["cost_after"]
     if story.evaluation and not story.has_band:
         return "frozen", story.evaluation["baseline_cost"], story.evaluation["cost"]

@@ -25,7 +25,7 @@ def test_a_sweep_shows_its_medians_and_keeps_names_as_text(tmp_path):
         "Worse runs": "0",
     }
     median = np.median([row["cost_after"] for row in found.rows[:3]])
-    assert rows(report, "Combinations")[0][4].startswith(number(median))
+    assert rows(report, "Combinations")[0][5].startswith(number(median))
     assert '["$x$"]' in figure_texts(report, "gap")
     assert not soup(report).select("script")
     assert formulas(tmp_path) == []
