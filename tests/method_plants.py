@@ -31,6 +31,11 @@ PLANTS = [
     UNEQUAL,
     {"plant": {"kind": "wind-farm", "rows": 2, "turbines_per_row": 2, "noise": 0.01}},
     {"plant": {"kind": "wireless", "rows": 2, "columns": 2}},
+    {
+        "plant": {"kind": "thermostat", "grid": [1, 3], "dt_s": 1800, "outdoor_c": 0, "noise": 1}
+        | {"occupied_hours": [8, 18]},
+        "objective": {"comfort_c": [21, 24], "setback_c": [16, 28], "demand_per_kw": 15},
+    },
 ]
 
 

@@ -40,6 +40,7 @@ _IN_PER_CENT = (
     "energy_kwh",
     "peak_kw",
 )
+_FIRST_MONTHS_RISE, _LATER_RISE = 0.01, 0.003  # of a bill, beyond which a summary says so
 _WORSE = 1.1  # as for any plant's cost
 _NOTICED_KH = 2.0  # in a month: a kelvin for five minutes on each working day
 
@@ -125,9 +126,21 @@ def bill_lines(bills: Sequence[Month]) -> list[str]:
         heads = ("As found", "Ours", "Change") if "baseline_days" in month else ("", "Measured", "")
         table = [(title(bills, place), *heads), *((f"  {a}", *more) for a, *more in rows(month))]
         lines += ["  {:28}{:>10}{:>10}{:>10}".format(*cells).rstrip() for cells in table]
+        lines += _rise_in_words(month, _FIRST_MONTHS_RISE if place == 0 else _LATER_RISE)
     if bills and "effort" in bills[0]:
         lines.append("  There is no meter, so the zones' effort stands in.")
     return lines
+
+
+def _rise_in_words(month: Month, tolerated: float) -> list[str]:
+    key = next((key for key in _IN_PER_CENT if month.get(f"baseline_{key}")), "")
+    rise = month[key] / month[f"baseline_{key}"] - 1 if key in month else 0.0
+    if rise <= tolerated:
+        return []
+    line = f"  HIGHER than as found, by {rise:.1%}."
+    if month["kelvin_hours"] < month["baseline_kelvin_hours"] - _NOTICED_KH:
+        line += " Rooms were brought into the band; marl check names them."
+    return [line]
 
 
 def trial_rows(days: Sequence[Day]) -> list[tuple[str, str, str, str]]:

@@ -59,6 +59,20 @@ async def test_a_room_that_has_no_writes_left_to_warm_it_goes_back_to_its_schedu
     assert in_force(room) == (24, 22)
 
 
+async def test_a_still_reading_is_a_fault_only_where_the_room_should_have_moved(room):
+    await room.open(*BOTH, **BANDS, stale_after_s=700)
+    assert all([(await room.step(0, 0)).valid[0] for _ in range(5)])
+    room.show(cooling=21.5)
+    assert not all([(await room.step(0, 0)).valid[0] for _ in range(5)])
+
+
+async def test_hours_need_the_buildings_time_zone(room):
+    keys = {"objective": {"occupied_hours": [8, 18]}}
+    with pytest.raises(ValueError, match="timezone: is needed"):
+        room.build(**keys)
+    assert room.build(**keys, timezone="Asia/Tokyo").setups[0].timezone == "Asia/Tokyo"
+
+
 async def test_a_device_that_rounds_the_bands_edge_is_written_once(room):
     room.quirk = lambda ref, value, at: room.obey(ref, value and round(value * 2) / 2, at)
     room.show("unoccupied")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import marl
 from marl.cli.bacnet import check
-from marl.experiments.bills import is_worse
+from marl.experiments.bills import bill_lines, is_worse
 from marl.scenario.kinds.comfort import ObjectiveKeys
 from marl.wiring import build_plant
 from plant_adapters.buildings.measurements import BandObservation, Measurements
@@ -143,6 +143,13 @@ def test_which_objective_a_scenario_has_and_that_its_record_keeps_it(tables, has
         assert (loaded.method == "optimal-start") == has_band
         assert (build_plant(loaded).zones[0].observations == BandObservation._fields) == has_band
     assert marl.load(scenario.resolved()).resolved() == scenario.resolved()
+
+
+def test_a_summary_says_when_the_bill_rose():
+    month = {"days": 28, "bill": 100.5, "kelvin_hours": 0}
+    month |= {"baseline_days": 28, "baseline_bill": 100, "baseline_kelvin_hours": 9}
+    (said,) = (line for line in bill_lines([month, month]) if "HIGHER" in line)
+    assert "by 0.5%" in said and "brought into the band" in said
 
 
 def test_a_zone_has_its_own_band():

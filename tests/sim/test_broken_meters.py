@@ -60,6 +60,9 @@ def test_what_a_broken_meter_reads_changes_nothing_on_any_engine(method):
         return snapshot_of(broken(job, *fault), 200, engine)
 
     first, second = end(4e6, "virtual"), end(-9e9, "batch")
+    if method == "optimal-start":  # which never reads the cost, so nothing is withheld from it
+        np.testing.assert_equal(dict(first.extras), dict(second.extras))
+        return
     assert first.implausible[1] == second.implausible[1] > 5
     for name in ("gain", "bias", "cost_sum", "valid_steps"):
         np.testing.assert_allclose(getattr(first, name), getattr(second, name), 1e-9, 1e-9)

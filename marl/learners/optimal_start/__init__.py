@@ -80,9 +80,13 @@ def _news(
     known = DailyPeak(*zone.news.tolist())
     # A site's ticks may begin again, while the neighbours still pass on the older news.
     version = max(tick, known.version) + 1
-    if now.electricity_kw >= 0:
+    if 0 <= now.electricity_kw < math.inf:
         heard += filter(None, [zone.meter(False).note(in_step_s, now.electricity_kw, version)])
-    own = zone.meter(True).note(in_step_s, now.effort, version) if now.effort >= 0 else None
+    own = (
+        zone.meter(True).note(in_step_s, now.effort, version)
+        if 0 <= now.effort < math.inf
+        else None
+    )
     if (newest := max(heard, default=known)).version > known.version:
         zone.news[:] = newest
         return newest

@@ -168,6 +168,11 @@ class Bacnet(WriteLimits):
         routers = {int(network): host for network, host in self.routers.items()}
         own, reread_s = names.parse_bind(self.bind), self.timeout_s or self.dt_s / 4
         network = NetworkAccess(own, timeout_s, self.retries, self.bbmd, routers, reread_s)
+        if self.objective and self.objective.needs_clock() and not self.timezone:
+            raise ValueError(
+                "timezone: is needed with occupied_hours or prices by time of day, since a host's "
+                'clock may be on UTC; give the building\'s, such as "Europe/Berlin"'
+            )
         self.rules("cooling")  # so that a fault in these keys is not put down to a zone
         setups, zone_names = [], [zone.name for zone in self.zone]
         targets_c = [self.target_c if z.target_c is None else z.target_c for z in self.zone]

@@ -77,6 +77,10 @@ class ObjectiveKeys(ZoneComfort):
     def gives_bands(self) -> bool:
         return any(keys.comfort_c or keys.setback_c for keys in (self, *self.zones.values()))
 
+    def needs_clock(self) -> bool:
+        told = any(keys.occupied_hours for keys in (self, *self.zones.values()))
+        return told or len(self.electricity_per_kwh or ()) > 1
+
     def tariff(self) -> Tariff:
         hours, prices = np.array(self.electricity_per_kwh or [(0.0, 0.0)]).T
         # Before the first hour that is listed, the evening's price still holds.

@@ -30,7 +30,7 @@ def site_keys(kind: SimulatedBuilding, plant: SetpointPlant, emulator: Emulator)
     keys = {"bind": "127.0.0.1:0", "write": True, "mode": plant.rules.mode, "timezone": "UTC"}
     keys |= kind.model_dump(include=given, exclude_none=True)
     keys |= {key: METERS[key] for key in emulator.meters}
-    if isinstance(kind, EnergyPlus):
+    if isinstance(kind, EnergyPlus) and not kind.objective:
         keys["stale_after_s"] = 365.0 * DAY_S  # its rooms stand at a setpoint exactly
     if not kind.objective:
         keys["effort_weight"] = kind.effort_weight

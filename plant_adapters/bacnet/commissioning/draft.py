@@ -29,6 +29,7 @@ kind = "bacnet"
 write = false  # shadow mode: reads, and logs what it would write
 priority = 12  # a slot from 9 to 16 that nothing else uses
 dt_s = 300
+# timezone = "Europe/Berlin"  # the building's; by default, each host's
 # electricity_meter = "analog-input,1 @ 10.0.0.9"  # the building's kW or kWh
 """
 _OBJECTIVE = """\

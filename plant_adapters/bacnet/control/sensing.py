@@ -21,6 +21,7 @@ OUTDOOR_RANGE_C = (-39.5, 60.0)
 _EMULATED_ERA_S = (
     5200 * 7 * DAY_S
 )  # a century of whole weeks, which keeps a fast clock's dates real
+_HELD_K = 1.0  # how far from its setpoint a thermostat may hold a room
 _PERCENT_RANGE = (-5.0, 110.0)  # a feedback signal strays a little past its ends
 
 
@@ -122,6 +123,11 @@ class Sensors:
             ]
         )
         return now, self._problems
+
+    def excuse_stillness(self, heating_c: float, cooling_c: float, now_s: float) -> None:
+        """A room between its setpoints has no cause to move, so its sensor need not."""
+        if not (self._last_c < heating_c - _HELD_K or self._last_c > cooling_c + _HELD_K):
+            self._moved_s = now_s
 
     def _local_time_s(self, now_s: float) -> float:
         if self._speedup > 1:

@@ -70,6 +70,8 @@ class ZoneSupervisor:
         """Take in a poll of all the zone's points, and report on the step that it ends."""
         steering, objective, first = self._steering, self._objective(), not self._samples
         self._ran_on_c = self._setpoints_c(self._samples or samples)
+        if isinstance(objective, ComfortBand):
+            self._sensors.excuse_stillness(self._ran_on_c[0], self._ran_on_c[1], now_s)
         now, problems = self._sensors.see(samples, now_s)
         began, baselines = steering.levels, [writable.baseline for writable in self.driven]
         self._seen_s, self._now = now_s, steering.with_baselines(now)

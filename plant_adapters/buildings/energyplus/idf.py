@@ -124,7 +124,7 @@ def installation() -> Path:
     """The folder that holds EnergyPlus's programs, or `ValueError` if it is not installed."""
     spec = find_spec("pyenergyplus")
     if spec is None or spec.origin is None:
-        raise ValueError('EnergyPlus is not installed; run: pip install "marl-lqr[energyplus]"')
+        raise ValueError('EnergyPlus is not installed; in a checkout: pip install ".[energyplus]"')
     return Path(spec.origin).parents[1]
 
 
