@@ -183,8 +183,50 @@ class Room:
 def test_inputs_keep_to_their_limits_and_the_policy_does_not_wind_up():
     end, y, u = Room(offset=1.0, low=-0.5, high=0.5).learn(1500)  # the offset asks for −1
     assert np.abs(u).max() == 0.5
-    assert u[-300:].mean() < -0.4
-    assert end.gain[0, 0, 0] * y[-300:].mean() + end.bias[0, 0] > -0.8
+    assert end.gain[0, 0, 0] * y[-300:].mean() + end.bias[0, 0] == pytest.approx(-0.5, abs=0.05)
+
+
+def test_feedback_is_not_learned_where_a_limit_would_cut_it_off():
+    plant = {"A": [[0.8]], "B": [[0.5]], "noise_cov": 0.01, "offset": 0.1}
+    agent = {"observes": [0], "controls": [0], "Q": 1, "R": 0.1, "low": 0}
+    result = run(lti(plant, [agent], learner={"input_scale": 0.3, "settle_steps": 4}), 400)
+    assert result.cost_after < 1.02 * result.cost_before
+
+
+class Stuck(Room):
+    """A room with no hints, whose valve stays where it is, and whose meter too."""
+
+    def __init__(self):
+        super().__init__()
+        self.zones, self.asked = [ZoneSpec.of("room", ["y"], ["u"])], []
+
+    def step(self, inputs):
+        self.asked.append(inputs[0, 0])
+        return super().step(np.ones((1, 1)))._replace(cost=np.array([5.0]))
+
+
+def test_a_stuck_valve_is_not_probed_ever_harder():
+    end, *_ = (room := Stuck()).learn(600)
+    assert np.abs(room.asked).max() < 3
+    assert not end.bias.any() and not end.gain.any()
+
+
+def test_a_zone_that_is_off_most_of_each_day_does_not_keep_the_others_from_learning():
+    nights = {"crash": [{"agent": 3, "start": 120, "end": 288, "every": 288}]}
+    keys = {"faults": nights, "learner.settle_steps": None}
+    week, fortnight = (run("four-zone", 288 * days, overrides=keys) for days in (4, 8))
+    assert fortnight.counters["restarts"] == week.counters["restarts"]
+    assert fortnight.gap < 0.01
+
+
+def test_learning_is_as_quick_after_a_long_pause():
+    paused = {"faults.crash": [{"agent": a, "start": 10, "end": 2400} for a in range(4)]}
+    assert run("four-zone", 2560, overrides=paused).gap < 0.05
+
+
+def test_a_team_that_observes_nothing_is_refused():
+    with pytest.raises(marl.InputError, match="nothing to model"):
+        run("wind-farm", 10, method="local-models")
 
 
 def test_a_policy_that_runs_away_is_taken_back_and_a_new_one_learned():

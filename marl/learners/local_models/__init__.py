@@ -44,6 +44,12 @@ class LocalModels(Method):
                     'split it into several agents, or use method = "zodpo"'
                 )
         setup = set_up(team, self.input_scale, self.settle_steps)
+        for zone, members in zip(team.zones, setup.members, strict=True):
+            if not any(team.zones[member].observations for member in members):
+                raise ValueError(
+                    f"local-models has nothing to model: neither {zone.name!r} nor an agent near it"
+                    ' observes anything. For a static objective, use method = "slope-tracking"'
+                )
         needed = len(team.zones) * setup.bytes_per_agent
         if needed > MAX_BYTES:
             raise ValueError(

@@ -11,6 +11,7 @@ from marl.learners.local_models.outcome import (
     Model,
     Outcome,
 )
+from marl.learners.local_models.regression import ROUNDING
 from marl.learners.local_models.steady import Policy, Rest
 from plant_adapters.interface import Floats, Ints
 
@@ -36,6 +37,8 @@ def better_biases(model: Model, now: Outcome) -> tuple[Outcome, Rest]:
 
     far = max(1.0, moves[model.own[free]].max(initial=0.0) / REACH**2)
     goal = steady.pushed(now.rest, step / far)
+    if abs(goal.priced - now.rest.priced) <= ROUNDING * now.size:
+        return now, now.rest
     for fraction in np.multiply(REACH / max(REACH, moves.max()), FRACTIONS):
         rest, alone = (
             steady.pushed(now.rest, fraction * part) for part in (step, step * model.own)
@@ -44,6 +47,20 @@ def better_biases(model: Model, now: Outcome) -> tuple[Outcome, Rest]:
             policy = Policy(now.policy.gain, now.policy.bias + fraction * step)
             return Outcome(policy, now.swings, rest), goal
     return now, goal
+
+
+def limit_prices(model: Model, rest: Rest) -> Floats:
+    """(m,) what it costs to move in each input that would best settle on a limit; else 0."""
+    free, p = np.flatnonzero(model.biased), model.loop.p
+    step = np.zeros(len(model.biased))
+    if not np.isfinite([model.low[free], model.high[free]]).any():
+        return step
+    step[free] = _newton_step(model, rest, free)
+    best = model.steady.pushed(rest, step)
+    pressed = model.biased & ((best.signals[p:] <= model.low) | (best.signals[p:] >= model.high))
+    reach = np.maximum(np.abs(best.response.diagonal()[p:]), ROUNDING)
+    prices: Floats = np.abs(best.shadow[p:]) / reach * pressed
+    return prices
 
 
 def _newton_step(model: Model, rest: Rest, free: Ints) -> Floats:

@@ -63,7 +63,8 @@ def start_afresh(state: State, a: int, tick: int) -> None:
 def call_roll(state: State, a: int, tick: int) -> None:
     """Leave out members that give too few samples, and take back those that give enough again.
 
-    Either means a fresh start, so a member is waited for as long as the samples took to gather.
+    Either means a fresh start, so a member is waited for as long as the samples took to gather,
+    and longer each time that one has come back, as a zone does that is off every night.
     """
     evidence, hood = state.evidence, state.fixed.hoods[a]
     attendance, absent = (
@@ -73,10 +74,12 @@ def call_roll(state: State, a: int, tick: int) -> None:
     chances = attendance[hood.me]
     if chances < _ROLL_CALL:
         return
-    missing = attendance < np.where(absent, 0.9, 0.5) * chances
-    if (missing & ~absent).any() and (chances < evidence.sums[a, 0, 0] or not state.in_touch[a]):
+    patience = max(evidence.sums[a, 0, 0], _ROLL_CALL * 4.0 ** min(evidence.returns[a], 4))
+    missing = attendance < np.where(absent, 0.9, 0.2) * chances
+    if (missing & ~absent).any() and (chances < patience or not state.in_touch[a]):
         return
     if (missing != absent).any():
+        evidence.returns[a] += (absent & ~missing).any()
         absent[:] = missing
         evidence.whole_steps[a] = -1
         start_afresh(state, a, tick)

@@ -140,7 +140,7 @@ def _best_gains(model: Model, now: Outcome) -> Outcome:
     hessian += np.diag(1e-9 * hessian.diagonal() + 1e-12 * now.size + 1e-100)
     inverse, best, slope = np.linalg.inv(hessian), now, slope_at(now)
     step = -inverse @ slope
-    for _ in range(int(np.clip(_WORK / len(loop.step) ** 3, 3, 40))):
+    for _ in range(int(np.clip(_WORK / max(len(loop.step), len(rows)) ** 3, 3, 40))):
         if -slope @ step < 2 * SETTLED * best.size:
             break
         gain = best.policy.gain.copy()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from marl.learners.local_models import probes
-from marl.learners.local_models.biases import better_biases
+from marl.learners.local_models.biases import better_biases, limit_prices
 from marl.learners.local_models.costs import Grade
 from marl.learners.local_models.dynamics import fit_dynamics
 from marl.learners.local_models.features import transition
@@ -22,6 +22,7 @@ _SPARE_SAMPLES = 10  # beyond one per observation, before the first fit
 _FEWEST_SAMPLES = 20  # on which a policy changes: below this, three standard errors mean less
 _DAMPED_MARGIN = 0.05  # given to a model in which the present policy is unstable
 _RUNAWAY = 8.0  # a mode that should have grown by e to this power is no error of the fit
+_LEAST_SWING = 0.01  # of an input's spread: feedback below this is as good as none
 _COST_ERROR = 0.2  # over √n: the share of the cost that a noisy cost fit may promise falsely
 
 
@@ -51,7 +52,7 @@ def learn(state: State, a: int) -> bool:
     elif may_change:
         noisy = not reader.costs_are(Grade.EXACT)
         least_saving = _COST_ERROR / np.sqrt(min(count, setup.samples)) if noisy else SETTLED
-        planned, promise = better_gains(model, now, least_saving)
+        planned, promise = _better_gains_within_limits(model, now, least_saving)
         planned, goal = better_biases(model, planned)
         promise = (promise + planned.rest.priced - goal.priced) / (planned.size + 1e-100)
         _publish_goal(reader, model, goal)
@@ -62,6 +63,26 @@ def learn(state: State, a: int) -> bool:
         _adopt(state, a, reader, model, planned.policy)
     _resize_probes(state, a, reader, model, planned, promise)
     return True
+
+
+def _better_gains_within_limits(
+    model: Model, now: Outcome, least_saving: float
+) -> tuple[Outcome, float]:
+    """An input that settles on a limit has half its feedback cut off, which moves its mean.
+
+    That costs the limit's price times 0.4 of its swing, which a weight on its square stands for.
+    """
+    prices, loop = limit_prices(model, now.rest), model.loop
+    if not prices.any():
+        return better_gains(model, now, least_saving)
+    gain, inputs = now.policy.gain, np.arange(len(loop.step), loop.step.shape[1])
+    swing = np.sqrt(np.abs((gain @ now.swings.covariance[: loop.p, : loop.p]) * gain).sum(1))
+    weights = loop.weights.copy()
+    weights[0, inputs, inputs] += 0.2 * prices / np.maximum(swing, _LEAST_SWING)
+    limited = replace(model, loop=replace(loop, weights=weights))
+    before = limited.outcome(now.policy) or now
+    planned, promise = better_gains(limited, before, least_saving)
+    return now if planned is before else model.outcome(planned.policy) or now, promise
 
 
 def _model(reader: Reader, setup: Setup) -> Model:
@@ -117,10 +138,11 @@ def _resize_probes(
     holds = probes.holds_in_use(count, setup.settling)
     noise = planned.swings.values / [reader.present.sum(), 1]
     cost = noise[0] + abs(planned.rest.cost) / (hood.inner & reader.present).sum()
+    shows = reader.dynamics.varies[hood.p + inputs] & reader.dynamics.varies[: hood.p].any()
     sizes = state.probe_size[a, :holds, : len(inputs)]
     sizes[:] = probes.resized(
         sizes,
-        largest=probes.largest_sizes(hood.zones[hood.me], setup.input_scale),
+        largest=probes.largest_sizes(hood.zones[hood.me], setup.input_scale, shows),
         prices=model.loop.probe_prices(planned.swings, inputs, probes.MEMORIES[:holds]) / scale**2,
         noise=noise,
         cost=min(cost, reader.mean_cost()),

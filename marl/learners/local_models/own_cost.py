@@ -57,7 +57,7 @@ def fit_own_cost(state: State, a: int, predictor: Floats) -> None:
     aimless = np.flatnonzero(own & observed)[np.isnan(hood.zones[hood.me].target)]
     first = own & ~np.isin(np.arange(len(own)), aimless)
     guesses = [np.flatnonzero(guess) for guess in (first, own, own | observed, now)]
-    enough = min(setup.samples, 2 * setup.feedback_samples) - RUN_STEPS
+    enough = min(setup.samples, max(2 * setup.feedback_samples, 3 * RUN_STEPS)) - RUN_STEPS
     fit = fit_cost(values, costs, guesses, penalty, layout.variables, enough)
     if fit is not None:
         named, centre = codes[fit.variables], fit.centre + origin[fit.variables]

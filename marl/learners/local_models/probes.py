@@ -4,13 +4,14 @@ import numpy as np
 
 from marl.core.random import purpose, stream, uniform
 from marl.core.team import Block
-from plant_adapters.interface import Floats, ZoneSpec
+from plant_adapters.interface import Bools, Floats, ZoneSpec
 
 BATCH_STEPS = 64  # probes are drawn this many steps at a time
 HOLDS = np.array([1, 4, 16, 64, 256])  # steps for which each of a probe's signs is held
 MEMORIES = (HOLDS - 1) / (HOLDS + 1)  # the lag-one correlations that give the same slow content
 _PROBE = purpose("local-models probe")
 _BLIND = 1e-3  # of a unit: the first probe when nothing is known of an input
+_FEW_UNITS = 20  # between an input's limits
 _GROWTH = 4.0  # the most that a probe grows by in one lesson
 _ABOVE_HINT = 3.0  # a hint may be wrong by this factor
 _ABOVE_NOISE = 10.0  # a probe that costs this many times what noise does is clear enough
@@ -23,14 +24,22 @@ UNHINTED_SETTLING = 16  # steps that count as a settling time when nothing is kn
 
 
 def _hint(zone: ZoneSpec, input_scale: float | None) -> float | None:
-    """The size of a harmless input, if the scenario or the plant says anything of it."""
-    return input_scale or (zone.input_scale if zone.input_scale != ZoneSpec.input_scale else None)
+    """The size of a harmless input, if the scenario or the plant says anything of it.
+
+    A plant's default of 1 says nothing, unless its limits show that inputs are of that order.
+    """
+    told = zone.input_scale != ZoneSpec.input_scale or (zone.high - zone.low <= _FEW_UNITS).all()
+    return input_scale or (zone.input_scale if told else None)
 
 
-def largest_sizes(zone: ZoneSpec, input_scale: float | None) -> Floats:
-    """(m,) the most that the standard deviation of each input's probe may be."""
+def largest_sizes(zone: ZoneSpec, input_scale: float | None, shows: Bools | bool = True) -> Floats:
+    """(m,) the most that the standard deviation of each input's probe may be.
+
+    With no hint, one that never `shows` stops at one unit, since a stuck valve may come free.
+    """
     hint = _hint(zone, input_scale)
-    return np.minimum(_ABOVE_HINT * hint if hint else _BLIND**-3, (zone.high - zone.low) / 4)
+    most = _ABOVE_HINT * hint if hint else np.where(shows, _BLIND**-2, 1.0)
+    return np.minimum(most, (zone.high - zone.low) / 4)
 
 
 def first_sizes(zone: ZoneSpec, input_scale: float | None) -> Floats:

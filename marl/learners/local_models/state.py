@@ -129,6 +129,7 @@ class Evidence(NamedTuple):
     own_costs: Floats  # (n, WINDOW)
     absent: Bools  # (n, k) members that are left out
     attendance: Ints  # (n, k) samples that each member gave, since the last roll call
+    returns: Ints  # (n,) times that members were taken in again
     recanted: Floats  # (n,) the sum of that field of the members' records, at the last intake
 
 
@@ -191,6 +192,7 @@ def initial_state(setup: Setup, block: Block) -> State:
         own_costs=np.zeros((n, WINDOW)),
         absent=np.zeros((n, k), np.bool_),
         attendance=np.zeros((n, k), np.int64),
+        returns=counts(),
         recanted=np.zeros(n),
     )
     watch = Watch(

@@ -1,5 +1,7 @@
 """The three functions of a tick. They treat a block's agents all at once, but for their fits."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from marl.core.team import Block
@@ -51,7 +53,8 @@ def advance(
         state.evidence.whole_steps[a] = -1
         start_afresh(state, a, tick)
     for a in range(len(block.ids)):
-        take_in(block, state, a, tick)
+        with suppress(np.linalg.LinAlgError):  # a check that cannot be made costs its samples
+            take_in(block, state, a, tick)
         call_roll(state, a, tick)
         if tick >= state.next_lesson[a]:
             _lesson(state, a, tick)
@@ -100,4 +103,6 @@ def _lesson(state: State, a: int, tick: int) -> None:
     age = tick + 1 - state.began[a]
     state.updates[a] += learned and state.in_touch[a]
     state.skipped[a] += not (learned and state.in_touch[a]) and age > WINDOW + FIRST_LESSON
+    # Steps that gave no sample, as in a pause, make an agent no wiser.
+    age = min(age, 2 * (int(state.evidence.sums[a, 0, 0]) + WINDOW))
     state.next_lesson[a] = tick + min(age // _LESSON_SHARE, _LONGEST_WAIT)
