@@ -72,6 +72,8 @@ def new_screen(zones: Sequence[ZoneSpec], largest_jump: float) -> Screen:
 def judge(screen: Screen, readings: Readings) -> bool:
     """Take in the readings that end a step, and tell whether any zone is `doubted`."""
     low, high, calm, any_doubted = screen.low, screen.high, screen.calm, False
+    if screen.largest_jump == math.inf:
+        return False
     observation, cost, applied, valid = readings[:4]
     p = observation.shape[1]
     for a in range(len(calm)):

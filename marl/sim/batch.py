@@ -244,7 +244,7 @@ def _new_work(job: Job, fused: LinearPlant | None) -> _Work:
         if fused
         else linear_step.no_plant(),
         readings=readings,
-        screen=new_screen(job.team.zones, job.learner.largest_jump),
+        screen=new_screen(job.team.zones, job.screened_learner.largest_jump),
         totals=Totals.zeros(len(block.ids)),
         link_arrivals=np.zeros(len(block.link_peer), np.int64),
         learning=readings.valid.copy(),

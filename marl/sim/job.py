@@ -1,7 +1,7 @@
 """A run as the engines see it, and what they offer in return."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -25,6 +25,14 @@ class Job:
     faults: Faults
     seed: int
     engine: "Callable[[Job], Engine] | None" = None  # a centralised method brings its own
+
+    @property
+    def screened_learner(self) -> Learner[Any]:
+        """The learner, less its screen on a linear model, whose readings cannot be broken."""
+        from plant_adapters.linear.plant import LinearPlant  # SciPy, which a site's agent lacks
+
+        exact = type(self.plant) is LinearPlant
+        return replace(self.learner, largest_jump=np.inf) if exact else self.learner
 
 
 @dataclass(frozen=True)

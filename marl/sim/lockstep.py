@@ -37,7 +37,7 @@ class LockstepEngine:
     def __init__(self, job: Job, network: Carrier) -> None:
         assert isinstance(job.plant, Simulator)
         self.job, self.plant, self.network = job, job.plant, network
-        learner = with_quantiser(job.learner, job.faults)
+        learner = with_quantiser(job.screened_learner, job.faults)
         self.agents = [Agent(i, job.team, learner, job.seed) for i in range(len(job.team.zones))]
         self.readings = Readings.blank(job.team.zones)
         self.inputs = np.zeros_like(self.readings.applied)

@@ -221,7 +221,7 @@ def test_a_zone_that_is_off_most_of_each_day_does_not_keep_the_others_from_learn
 
 def test_learning_is_as_quick_after_a_long_pause():
     paused = {"faults.crash": [{"agent": a, "start": 10, "end": 2400} for a in range(4)]}
-    assert run("four-zone", 2560, overrides=paused).gap < 0.05
+    assert run("four-zone", 2640, overrides=paused).gap < 0.05
 
 
 def test_a_team_that_observes_nothing_is_refused():

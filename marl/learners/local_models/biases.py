@@ -18,8 +18,12 @@ from plant_adapters.interface import Floats, Ints
 _WALL = 1e6  # the stiffness of an input limit, against that of the cost
 
 
-def better_biases(model: Model, now: Outcome) -> tuple[Outcome, Rest]:
-    """The longest safe fraction of Newton's step, and the steady state that it is making for."""
+def better_biases(model: Model, now: Outcome, hidden: bool) -> tuple[Outcome, Rest]:
+    """The longest safe fraction of Newton's step, and the steady state that it is making for.
+
+    A plant that shows signs of `hidden` states may have slower ones, which would make a step
+    overshoot. So it is taken only in part, until the samples are longer than those.
+    """
     free, steady = np.flatnonzero(model.biased), model.steady
     if not len(free):
         return now, now.rest
@@ -39,7 +43,8 @@ def better_biases(model: Model, now: Outcome) -> tuple[Outcome, Rest]:
     goal = steady.pushed(now.rest, step / far)
     if abs(goal.priced - now.rest.priced) <= ROUNDING * now.size:
         return now, now.rest
-    for fraction in np.multiply(REACH / max(REACH, moves.max()), FRACTIONS):
+    longest = min(REACH / max(REACH, moves.max()), 1 / (1 + 2 * hidden * steady.dynamics.youth))
+    for fraction in np.multiply(longest, FRACTIONS):
         rest, alone = (
             steady.pushed(now.rest, fraction * part) for part in (step, step * model.own)
         )

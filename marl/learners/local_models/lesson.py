@@ -8,7 +8,7 @@ from marl.learners.local_models import probes
 from marl.learners.local_models.biases import better_biases, limit_prices
 from marl.learners.local_models.costs import Grade
 from marl.learners.local_models.dynamics import fit_dynamics
-from marl.learners.local_models.features import transition
+from marl.learners.local_models.features import LAGS, transition
 from marl.learners.local_models.gains import SETTLED, better_gains, stabilising_gains
 from marl.learners.local_models.loop import build_loop
 from marl.learners.local_models.outcome import Model, Outcome
@@ -53,7 +53,8 @@ def learn(state: State, a: int) -> bool:
         noisy = not reader.costs_are(Grade.EXACT)
         least_saving = _COST_ERROR / np.sqrt(min(count, setup.samples)) if noisy else SETTLED
         planned, promise = _better_gains_within_limits(model, now, least_saving)
-        planned, goal = better_biases(model, planned)
+        hidden = noisy or bool(dynamics.coefficients[:, dynamics.kind > LAGS].any())
+        planned, goal = better_biases(model, planned, hidden)
         promise = (promise + planned.rest.priced - goal.priced) / (planned.size + 1e-100)
         _publish_goal(reader, model, goal)
         expect(state, a, reader, planned, predictor)
@@ -138,6 +139,10 @@ def _resize_probes(
     holds = probes.holds_in_use(count, setup.settling)
     noise = planned.swings.values / [reader.present.sum(), 1]
     cost = noise[0] + abs(planned.rest.cost) / (hood.inner & reader.present).sum()
+    # Three times the variance over that of a step's noise is one and a half time constants.
+    fresh = reader.dynamics.noise.diagonal() @ model.loop.weights[1].diagonal()[: hood.p]
+    seen = reader.costs_are(Grade.EXACT) and not setup.settle_steps and fresh > 0
+    seen_steps = 3 * max(noise[1] / fresh, 1.0) if seen else np.inf
     shows = reader.dynamics.varies[hood.p + inputs] & reader.dynamics.varies[: hood.p].any()
     sizes = state.probe_size[a, :holds, : len(inputs)]
     sizes[:] = probes.resized(
@@ -147,6 +152,6 @@ def _resize_probes(
         noise=noise,
         cost=min(cost, reader.mean_cost()),
         exact=reader.costs_are(Grade.EXACT),
-        share=probes.cost_share(count, setup.settle_steps, promise),
+        share=probes.cost_share(count, setup.settle_steps, seen_steps, promise),
     )
     state.probe_size[a, holds:], state.probe_batch[0] = 0.0, -1

@@ -67,14 +67,25 @@ def draw(block: Block, first_tick: int, sizes: Floats) -> Floats:
     return probes
 
 
-def cost_share(samples: float, settle_steps: int | None, promise: float) -> float:
+def cost_share(
+    samples: float, settle_steps: int | None, seen_steps: float, promise: float
+) -> float:
     """What probes may cost, over what the policy does: most at first, when they teach most.
 
+    That phase is shorter where the plant is seen to settle within `seen_steps`.
     While the model promises a saving that it cannot vouch for, that much may go on finding out.
     """
     settlings = samples / min(settle_steps or UNHINTED_SETTLING, UNHINTED_SETTLING)
     lasting = np.clip(promise * np.sqrt(settlings), 1.0, _PURSUIT)
-    return float(min(1.0, max((_DEAR_SETTLINGS / settlings) ** 2, lasting / np.sqrt(settlings))))
+    return float(
+        min(
+            1.0,
+            max(
+                (_DEAR_SETTLINGS / max(settlings, samples / seen_steps)) ** 2,
+                lasting / np.sqrt(settlings),
+            ),
+        )
+    )
 
 
 def resized(
