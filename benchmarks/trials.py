@@ -43,11 +43,6 @@ class Case:
         zones = self.plant.zones
         return analysis.cost(self.model, [z.gain for z in zones], [z.bias for z in zones])
 
-    @property
-    def hints(self):
-        """`input_scale` and `settle_steps`, which the peers are given too."""
-        return self.tables["learner"]["input_scale"], self.tables["learner"]["settle_steps"]
-
 
 @dataclass
 class Curve:

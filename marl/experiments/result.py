@@ -12,6 +12,7 @@ from marl.experiments import bills, notebook
 from marl.experiments.bills import Month
 from marl.experiments.history import History
 from marl.experiments.wording import duration, table
+from marl.learners import CENTRALISED, marked
 from marl.scenario.start import RESULT_VERSION
 from plant_adapters.files.text import printable
 from plant_adapters.interface import Floats
@@ -66,6 +67,11 @@ class Result:
         return [agent.bias for agent in self.agents]
 
     @property
+    def centralised(self) -> bool:
+        """Whether one decision maker learned these policies, and not the agents."""
+        return self.settings.centralised if self.settings else self.method in CENTRALISED
+
+    @property
     def gap(self) -> float | None:
         """How far the learned policy's cost is above the optimum, as a share of it."""
         return gap_of(self.cost_before, self.cost_after, self.optimum)
@@ -106,6 +112,7 @@ class Result:
             del keys["bills"]
         encode = json.JSONEncoder(allow_nan=False).encode
         head = {"version": RESULT_VERSION, **keys, "gap": self.gap, "warnings": self.warnings()}
+        head["centralised"] = self.centralised
         lines = "".join(f"  {encode(key)}: {encode(value)},\n" for key, value in head.items())
         listed = ",\n".join(f"    {encode(agent.plain())}" for agent in agents)
         return f'{{\n{lines}  "agents": [\n{listed}\n  ]\n}}\n'
@@ -114,7 +121,7 @@ class Result:
         """A few plain lines for a person."""
         count = len(self.agents)
         title = (
-            f"{self.scenario}: {count:,} agent{'s' * (count != 1)}, {self.method},"
+            f"{self.scenario}: {count:,} agent{'s' * (count != 1)}, {marked(self.method)},"
             f" {self.engine} engine, seed {self.seed}"
         )
         steps = f"{self.steps:,}" + " (interrupted)" * (self.status == "interrupted")

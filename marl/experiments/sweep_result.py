@@ -23,7 +23,7 @@ from marl.errors import InputError
 from marl.experiments import notebook
 from marl.experiments.result import gap_of, is_worse
 from marl.files import check_version
-from marl.learners import METHODS
+from marl.learners import METHODS, marked
 from marl.scenario.start import read_result
 from plant_adapters.files.tables import csv_cell
 
@@ -98,6 +98,12 @@ class Sweep:
     def missing(self) -> int:
         """How many runs are still to do."""
         return len(self.plan.cells) * len(self.plan.seeds) - len(self.rows)
+
+    @property
+    def all_centralised(self) -> bool:
+        """Whether every run that did not fail was of a centralised method."""
+        ended = (row for row in self.outcomes.values() if row["status"] != "failed")
+        return {row.get("centralised") for row in ended} == {True}
 
     @property
     def usual_metric(self) -> str:
@@ -221,6 +227,7 @@ class Sweep:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
         title = f"{self.plan.scenario}: {len(self.rows):,} runs"
+        title += " of a centralised method" * self.all_centralised
         title += f" ({self.missing:,} still to do)" if self.missing else ""
         errors = [row["error"] for row in self.rows if row["status"] == "failed"]
         lines += [f"First failure: {error}" for error in errors[:1]]
@@ -255,7 +262,7 @@ def label(value: Any) -> str:
     """A varied key's value, as one would write it."""
     if value is None:
         return "-"  # a key that the cell's method does not have
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return marked(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def described(cell: Cell) -> str:

@@ -65,6 +65,7 @@ def sweep_page(sweep: Sweep) -> Report:
         ),
     ]
     facts = [f"a sweep over {', '.join([*sweep.keys, 'seeds'])}"]
+    facts += ["centralised"] * sweep.all_centralised
     unfinished = f"{counted(sweep.missing, 'run')} to go. The same marl sweep command does them."
     notes = [unfinished] if sweep.missing else []
     if lost := sum(band.median == math.inf for band in bands["cost_after"]):

@@ -68,6 +68,7 @@ def _columns(result: Result) -> dict[str, Any]:
     names = ("status", "steps", "cost_basis", "cost_before", "cost_after", "optimum", "gap")
     columns = {name: getattr(result, name) for name in (*names, "running_cost", "messages_lost")}
     columns["first_unstable_step"] = result.first_unstable_step
+    columns["centralised"] = result.centralised
     held_out = {
         f"held_out_{name}": value
         for name, value in (result.evaluation or {}).items()

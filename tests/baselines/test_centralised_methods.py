@@ -1,5 +1,6 @@
 """The centralised methods, against the plant's own simulator and the exact analysis."""
 
+import json
 from contextlib import closing
 
 import numpy as np
@@ -149,6 +150,16 @@ def test_a_saved_run_is_marked_and_resumes(method, tmp_path):
     marl.run("four-zone", steps=30, engine="virtual", loss=0.5, out=tmp_path, **options)
     resumed = marl.run(out=tmp_path, resume=True, steps=60, optimum=False)
     assert np.array_equal(resumed.gains, marl.run("four-zone", steps=60, **options).gains)
+    assert f"{method} (centralised), batch engine" in resumed.summary()
+    assert json.loads((tmp_path / "result.json").read_text())["centralised"] is True
+
+
+def test_a_sweep_marks_the_centralised_methods():
+    found = marl.sweep("four-zone", method=["independent", "spsa"], seeds=1, steps=20, workers=1)
+    assert [row["centralised"] for row in found.rows] == [False, True]
+    assert found.summary().count("(centralised)") == 1
+    assert [band.line for band in found.curve_bands()] == ["independent", "spsa (centralised)"]
+    assert "centralised" in marl.sweep(method="spsa", seeds=1, steps=20, workers=1).summary()
 
 
 @each_method
