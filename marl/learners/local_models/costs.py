@@ -66,7 +66,8 @@ def fit_cost(
     found = trials[-1] if trials[-1].exact else _search(standard, costs, trials[0], penalty, most)
     form, grade = found.form, Grade.EXACT
     if not found.exact:
-        form, fitted = _convex(found, costs), found.weights.of(costs - found.errors)
+        form, fitted = _convex(found, costs), costs - found.errors
+        fitted = found.weights.of(fitted - fitted.mean())
         precise = found.misfit * found.terms / len(costs) < _CLEAR * fitted.var()
         clear = len(costs) >= enough or (precise and len(costs) >= 8 * found.terms)
         grade = Grade.CLEAR if clear else Grade.ROUGH

@@ -54,7 +54,7 @@ def learn(state: State, a: int) -> bool:
         least_saving = _COST_ERROR / np.sqrt(min(count, setup.samples)) if noisy else SETTLED
         planned, promise = _better_gains_within_limits(model, now, least_saving)
         hidden = noisy or bool(dynamics.coefficients[:, dynamics.kind > LAGS].any())
-        planned, goal = better_biases(model, planned, hidden)
+        planned, goal = better_biases(model, planned, hidden and not setup.settle_steps)
         promise = (promise + planned.rest.priced - goal.priced) / (planned.size + 1e-100)
         _publish_goal(reader, model, goal)
         expect(state, a, reader, planned, predictor)
