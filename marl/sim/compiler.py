@@ -240,3 +240,6 @@ def _borrowed(context: Any, builder: Any, kind: Any, value: Any, lengths: list[A
 
 
 borrow = intrinsic(prefer_literal=True)(_typed_borrow)
+# A loop holds `borrow` in its closure, which numba pickles into the key of its cache. With the
+# random name that numba would give it, no process could find what an earlier one compiled.
+borrow._set_uuid(f"{__name__}.borrow")
