@@ -148,6 +148,9 @@ class Session:
             result = replace(result, cost_basis="simulated")
             before, after = held_out["baseline_cost"], held_out["cost"]
         elif self.finished and (costs := scorer.simulated(self.first, self.latest)):
+            lately = self.history.mean_cost(0.9, 1)
+            if not math.isfinite(costs[1]) and lately is not None and lately <= costs[0]:
+                return result  # the policy did well on a plant that is no longer as it started
             result, (before, after) = replace(result, cost_basis="simulated"), costs
         else:
             return result

@@ -68,7 +68,7 @@ def assert_same(found, expected, rtol=0):
         ({"plant": GRID}, {"reset_each_episode": True}),
         ({"plant": GRID, "faults": {}}, {"consensus": "plain"}),
         ({"plant": ROOMS | {"noise": 0}}, {}),
-        ({"policy": {"integral": True}}, {"radius": 1e-4}),
+        ({"policy": {"integral": True, "screen": False}}, {"radius": 1e-4}),
         (COUPLED, {}),
     ],
     ids=["bands", "perfect", "noiseless", "integral", "coupled"],
