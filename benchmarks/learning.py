@@ -1,7 +1,6 @@
-"""Plant steps to a good policy: the default method beside its peers, or against its targets.
+"""Plant steps to a good policy: the default method beside its peers.
 
     python -m benchmarks.learning
-    python -m benchmarks.learning --targets
 
 The gap is J(K) / J* − 1, with both costs exact. No plant is reset and no noise is replayed. Each
 peer is tuned for each scenario, on other seeds than it is measured on; the default method, local-q
@@ -10,10 +9,8 @@ centralised. Needs the `bench` extra.
 """
 
 import argparse
-import sys
 from functools import partial
 
-from benchmarks import learning_targets
 from benchmarks.learning_targets import BUDGETS
 from benchmarks.peers import LARGE, PEERS
 from benchmarks.trials import Case, checkpoints, count, percent, product, quantile, workers
@@ -89,18 +86,15 @@ def compare(pool, cases, seeds, peers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scenarios", nargs="*", help=f"by default all: {', '.join(BUDGETS)}")
-    parser.add_argument("--targets", action="store_true", help="check the default method alone")
     parser.add_argument("--peers", nargs="+", choices=PEERS, help="by default all")
-    parser.add_argument("--seeds", type=int, help="by default 20 for targets, and 9 beside peers")
+    parser.add_argument("--seeds", type=int, default=9)
     parser.add_argument("--processes", type=int, help="by default one per core")
     options = parser.parse_args()
     if unknown := set(options.scenarios) - set(BUDGETS):
         parser.error(f"no budget is set for {', '.join(unknown)}")
     with workers(options.processes) as pool:
         cases = list(pool.map(Case.of, options.scenarios or BUDGETS))
-        if options.targets:
-            sys.exit(0 if learning_targets.check(pool, cases, options.seeds or 20) else 1)
-        compare(pool, cases, options.seeds or 9, options.peers or PEERS)
+        compare(pool, cases, options.seeds, options.peers or PEERS)
 
 
 if __name__ == "__main__":
