@@ -73,7 +73,7 @@ def in_words(names: Sequence[str], zones: Sequence[Prospect]) -> list[str]:
         lines.append(f"Without a heartbeat, these are not set back beyond comfort_c: {listed}.")
     if listed := some(zone.outside_band for zone in zones):
         lines.append(
-            f"As found, these are outside comfort_c while occupied, and bringing them in costs "
-            f"energy: {listed}. [objective.zones.NAME] gives a zone its own band."
+            f"As found, these are outside comfort_c while occupied: {listed}. One whose schedule "
+            "never reaches the band stays so, unless [objective] has enforce_band = true."
         )
     return lines

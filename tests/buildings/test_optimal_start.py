@@ -24,6 +24,9 @@ class Toy:
 
     names, edges, dt_s, settle_steps, ended = ("meter", "far"), [(0, 1)], 1800, 1, False
 
+    def found_c(self, hour):
+        return 22.0
+
     def __init__(self, people=office_hours, k_per_h=(4, 4), electric=0.0, warmest_c=(30, 30)):
         self.people, self.k_per_h, self.electric = people, np.array(k_per_h), electric
         self.warmest_c = np.array(warmest_c)
@@ -47,19 +50,20 @@ class Toy:
     def _show(self, temperature_c, effort, occupied):
         hour = self.steps % PER_DAY / 2
         kw = 10 + 5 * (13 < hour <= 15) + self.electric * effort.sum()
-        rest = [np.full(2, x) for x in (float(occupied), 0.0, 23.0, 22.0)]
+        rest = [np.full(2, x) for x in (float(occupied), 0.0, 23.0, self.found_c(hour))]
         time_s = 4 * 86_400 + self.steps * self.dt_s
         self.now = Measurements(
             temperature_c, *rest[:2], effort, effort, *rest[2:], time_s, kw, 0.0
         )
 
 
-def live(toy, days, demand_per_kw=0.0, loss=0.0, **keys):
+def live(toy, days, demand_per_kw=0.0, loss=0.0, enforce_band=False, **keys):
     """Heating setpoints and K·h of cold, each (days, half hours, rooms), and what was learned."""
     rules = SetpointRules("both", 30, min_setpoint_c=0, control_unoccupied=True)
     plant = SetpointPlant(toy, rules, ObjectiveKeys(**BANDS, **keys).comfort_band(toy.names))
     team = Team(plant.zones, np.full(2, 0.5), np.arange(3), np.array([1, 0]), np.full(2, 0.5))
-    learner, block = OptimalStart(demand_per_kw=demand_per_kw).learner(team), team.block(0)
+    method = OptimalStart(demand_per_kw=demand_per_kw, enforce_band=enforce_band)
+    learner, block = method.learner(team), team.block(0)
     state, readings, chance = learner.init(block), plant.start(0), np.random.default_rng(0)
     inputs, payload = np.zeros((2, 2)), np.zeros((2, learner.width))
     for tick in range(days * PER_DAY):
@@ -127,6 +131,36 @@ ROOMS = {
     | {"heating_setpoint_c": 22, "cooling_setpoint_c": 23, "occupied_hours": [8, 18]},
     "objective": BANDS | {"demand_per_kw": 15},
 }
+
+
+@pytest.mark.parametrize(("enforce_band", "expected_c"), [(False, 19), (True, 21)])
+def test_a_room_that_is_scheduled_below_the_band_is_not_heated_further(enforce_band, expected_c):
+    toy = Toy()
+    toy.found_c = lambda hour: np.array([22.0, 19.0])
+    setpoints, _, _ = live(toy, 21, enforce_band=enforce_band)
+    assert setpoints[14:19, 18:36] == pytest.approx(np.tile([21, expected_c], (5, 18, 1)))
+    assert setpoints[..., 1].max() == pytest.approx(expected_c)
+    assert setpoints[14:19, 44] == pytest.approx(15)  # and both are set back at night
+
+
+def test_a_schedule_that_starts_too_late_is_made_up_for():
+    toy = Toy()
+    toy.found_c = lambda hour: 22.0 if 10 <= hour < 18 else 15.0
+    _, cold, _ = live(toy, 21)
+    assert cold[0].sum() > 1
+    assert cold[14:].sum() == 0
+
+
+def test_the_objective_tells_the_method_to_enforce_the_band():
+    def month(enforce_band):
+        objective = {"comfort_c": [22, 24], "enforce_band": enforce_band}
+        tables = {"plant": {"kind": "thermostat", "grid": [1, 1]}, "objective": objective}
+        tables["plant"] |= {"outdoor_c": 0, "heating_setpoint_c": 20, "occupied_hours": [0, 24]}
+        return marl.run(tables, steps=300).bills[0]
+
+    kept, enforced = month(False), month(True)
+    assert kept["kelvin_hours"] == pytest.approx(kept["baseline_kelvin_hours"])
+    assert enforced["kelvin_hours"] < kept["kelvin_hours"] / 2
 
 
 def test_the_engines_agree_under_faults_and_the_policy_can_be_frozen():

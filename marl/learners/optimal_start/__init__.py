@@ -96,10 +96,11 @@ def _news(
 
 
 class OptimalStart(Method):
-    """The default for a building's `[objective]`, whose prices these keys follow."""
+    """The default for a building's `[objective]`, which these keys follow."""
 
     demand_per_kw: float = Field(0.0, ge=0, description="On the month's highest half hour.")
     electricity_per_kwh: float = Field(0.0, ge=0, description="The mean over a day.")
+    enforce_band: bool = Field(False, description="Also in zones whose schedule never reaches it.")
 
     def learner(self, team: Team) -> Learner[State]:
         for spec in team.zones:
@@ -109,7 +110,7 @@ class OptimalStart(Method):
                     "an output nor [policy] integral"
                 )
         ramps = peak.ramps_pay(self.demand_per_kw, self.electricity_per_kwh)
-        fresh = Zone.fresh(peak.LONGEST_RAMP_H * ramps)
+        fresh = Zone.fresh(peak.LONGEST_RAMP_H * ramps, self.enforce_band)
 
         def init(block: Block) -> State:
             specs, sides = [team.zones[i] for i in block.ids], np.full(block.low.shape, -1)

@@ -18,6 +18,8 @@ _WAITING_H = 1.0  # for people who are expected, before the day is taken for a h
 _STRUGGLING_KH = 1.0  # a kelvin for an hour, which people notice
 _SHORTFALL_MEMORY_H = 84.0  # twice this, a week, and the worst shortfall is forgotten
 _LONGEST_STEP_S = 3600.0  # a longer gap between readings is an outage, and teaches nothing
+_REACHED_FOR_S = 15 * DAY_S  # a schedule that has asked for the band counts as doing so this long
+_ROUNDING_K = 0.05
 
 
 class Zone(NamedTuple):
@@ -33,6 +35,7 @@ class Zone(NamedTuple):
     clock_s: Floats  # (2,) that step's start, and the length of the one before
     waited_h: Floats  # (1,) for people who were expected
     started: Floats  # (2, 2) 1 once a side is on its way to the band, and to its schedule
+    reached_s: Floats  # (2,) when the schedule last asked for as much as the band does
     # What learning remembers.
     surprised_s: Floats  # (DAY_SLOTS,)
     last_slot: Floats  # (1,)
@@ -48,7 +51,7 @@ class Zone(NamedTuple):
     counts: Floats  # (2,) steps learned from, and steps skipped
 
     @classmethod
-    def fresh(cls, ramp_h: float) -> "Zone":
+    def fresh(cls, ramp_h: float, enforce_band: bool) -> "Zone":
         """A zone that knows nothing, and so keeps its schedule."""
         return cls(
             usage=np.full(usage.WEEK_SLOTS, float(usage.UNSEEN)),
@@ -59,6 +62,7 @@ class Zone(NamedTuple):
             clock_s=np.array([LONG_AGO_S, 0.0]),
             waited_h=np.zeros(1),
             started=np.zeros((2, 2)),
+            reached_s=np.full(2, -LONG_AGO_S if enforce_band else LONG_AGO_S),
             surprised_s=np.full(usage.DAY_SLOTS, LONG_AGO_S),
             last_slot=np.full(1, -1.0),
             occupied_h=np.zeros(1),
@@ -81,7 +85,10 @@ class Zone(NamedTuple):
         regular_h, possible_h = self._hours_until(now, now_s)
         offsets = []
         for side, sign in enumerate(SIGNS):
-            levels = _levels(now, side)
+            given = _levels(now, side)
+            if given.found > given.comfort - _ROUNDING_K:
+                self.reached_s[side] = max(self.reached_s[side], now_s)
+            levels = self._aims(now, side)
             setpoint = levels.comfort
             if not now.occupied:
                 # Asking for more than the schedule does needs both a habit and a timed recovery.
@@ -103,8 +110,8 @@ class Zone(NamedTuple):
         step_h = (now_s - began_s) / 3600
         self.occupied_h[0] = now.occupied * (self.occupied_h[0] + step_h)
         for side, sign in enumerate(SIGNS):
-            levels = _levels(was, side)
-            self._note_shortfall(side, _levels(now, side), step_h)
+            levels = self._aims(was, side)
+            self._note_shortfall(side, self._aims(now, side), step_h)
             room, setpoint = sign * now.temperature_c, levels.found + sign * applied[side]
             if self._recovery(side).note(levels, room, setpoint, (began_s, now_s)):
                 today = int(now_s // DAY_S)
@@ -130,6 +137,13 @@ class Zone(NamedTuple):
             if back_s // DAY_S == day:
                 ramp = peak.adapted_ramp(self.ramp_h[side], self.patience[side], back_s, news)
                 self.ramp_h[side], self.patience[side] = ramp
+
+    def _aims(self, seen: BandObservation, side: int) -> Levels:
+        """A schedule that never asks for the band, as in a kitchen, sets the zone's comfort."""
+        given = _levels(seen, side)
+        if self.clock_s[0] - self.reached_s[side] <= _REACHED_FOR_S:
+            return given
+        return given._replace(comfort=min(given.comfort, given.found))
 
     def _note_shortfall(self, side: int, now: Levels, step_h: float) -> None:
         short_k = max(now.comfort - BACK_K - now.room, 0.0) * (self.occupied_h[0] > _WAITING_H)

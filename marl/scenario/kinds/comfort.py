@@ -72,6 +72,9 @@ class ObjectiveKeys(ZoneComfort):
     )
     gas_per_kwh: Price = 0.0
     demand_per_kw: Price = Field(0.0, description="On the month's highest half hour.")
+    enforce_band: bool = Field(
+        False, description="Bring in zones whose schedule never reaches comfort_c, at a cost."
+    )
     zones: dict[Name, ZoneComfort] = Field({}, description="By name, where a zone differs.")
 
     def gives_bands(self) -> bool:

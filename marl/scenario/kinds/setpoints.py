@@ -91,7 +91,8 @@ class SetpointKind(PlantKind):
             return {}
         tariff = self.objective.tariff()
         mean = sum(tariff.electricity_per_kwh) / len(tariff.electricity_per_kwh)
-        return {"demand_per_kw": tariff.demand_per_kw, "electricity_per_kwh": round(mean, 9)}
+        prices = {"demand_per_kw": tariff.demand_per_kw, "electricity_per_kwh": round(mean, 9)}
+        return prices | {"enforce_band": self.objective.enforce_band}
 
     def rules(self, mode: Mode, control_unoccupied: bool | None = False) -> SetpointRules:
         """With an objective, its bands say what may be done in an empty room."""
