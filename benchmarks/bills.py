@@ -34,9 +34,9 @@ OTHERS = [
     ("secondary_school", "usa_ca_fresno", ["08-07", "10-01"]),
     ("small_hotel", "usa_co_boulder", ["10-30", "12-24"]),
     ("ashrae_retail_strip_mall", "usa_nv_las_vegas", ["02-06", "04-02"]),
-    ("full_service_restaurant", "usa_ok_oklahoma_city", ["05-01", "06-25"]),
+    ("full_service_restaurant", "usa_ok_oklahoma", ["05-01", "06-25"]),
     ("primary_school", "usa_nj_newark", ["01-09", "03-05"]),
-    ("stand_alone_retail", "usa_az_phoenix", ["04-03", "05-28"]),
+    ("standalone_retail", "usa_az_phoenix", ["04-03", "05-28"]),
     ("warehouse", "usa_va_sterling", ["10-02", "11-26"]),
     ("ashrae_office_medium", "usa_ca_san_francisco", ["09-04", "10-29"]),
 ]

@@ -9,7 +9,9 @@ is priced exactly. The whole takes hours on two cores, most of that on the four 
 import argparse
 import math
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +43,7 @@ BUDGETS = {
 HIDDEN_STATES = "tanks", "hidden-mass", "two-area-grid"  # which may end at twice the gap
 MOST_HARM = 1.25  # of any recommended policy's cost, over the initial one's
 POLL_STEPS = 8  # the method changes its policy at no other steps
+ROW = "{:24}{:8}{:>9}{:>7}{:>10}{:>10}{:>9}{:>7}  {}"
 
 
 class Trial(NamedTuple):
@@ -58,62 +61,72 @@ TRIALS = {
 }
 
 
-def one_run(case, seed, steps, overrides):
-    """The final gap, and the dearest policy's cost and the mean cost paid, over the initial one."""
+class Run(NamedTuple):
+    """Up to some step. Both costs are over that of the initial policy."""
+
+    gap: float
+    dearest: float  # of the policies so far
+    paid: float  # the mean, probes included
+
+
+def one_run(case, seed, ends, overrides):
+    """A `Run` for each of the steps `ends`."""
     job = build_job(load(case.tables, overrides), seed)
     cost = dearest = case.initial_cost
-    with closing(BatchEngine(job)) as engine:
+    runs = dict.fromkeys(ends, Run(math.inf, math.inf, math.inf))
+    with closing(BatchEngine(job)) as engine, suppress(RunError):
         held = engine.snapshot()
-        for step in [*range(POLL_STEPS, steps, POLL_STEPS), steps]:
-            try:
-                engine.run_until(step)
-            except RunError:
-                return math.inf, math.inf, math.inf
+        for step in sorted({*range(POLL_STEPS, max(ends), POLL_STEPS), *ends}):
+            engine.run_until(step)
             now = engine.snapshot()
             if (now.gain != held.gain).any() or (now.bias != held.bias).any():
                 held, agents = now, now.policies(job.team.zones)
                 cost = analysis.cost(case.model, [a.gain for a in agents], [a.bias for a in agents])
                 dearest = max(dearest, cost)
-    paid = now.cost_sum.sum() / steps
-    return cost / case.optimum.cost - 1, dearest / case.initial_cost, paid / case.initial_cost
+            if step in runs:
+                shares = np.array([dearest, now.cost_sum.sum() / step]) / case.initial_cost
+                runs[step] = Run(cost / case.optimum.cost - 1, *shares)
+    return runs
 
 
 def cases_of(name, seeds):
     """A case for each seed, and their budget."""
     if name in FAMILIES:
         family, budget = FAMILIES[name]
-        return [Case.of(name, family(np.random.default_rng(s))) for s in range(seeds)], budget
+        return [Case.of(name, family(np.random.default_rng(s))) for s in seeds], budget
     source, _, budget = name.partition("=")
-    return [Case.of(source)] * seeds, int(budget or BUDGETS[name])
+    return [Case.of(source)] * len(seeds), int(budget or BUDGETS[name])
 
 
-def check(pool, names, trials, seeds):
-    """Print a row for each scenario and trial, and return whether all targets are met."""
-    row, misses = "{:24}{:8}{:>9}{:>7}{:>10}{:>10}{:>9}{:>7}  {}", 0
+def judge(name, title, steps, runs):
+    """Print a row, and return whether it meets its targets."""
+    trial, (gaps, dearest, paid) = TRIALS[title], zip(*runs, strict=True)
+    median, ninetieth, is_long = quantile(gaps), quantile(gaps, 0.9), title == "long"
+    met = median <= trial.median * (2 if is_long and name in HIDDEN_STATES else 1)
+    met &= ninetieth <= trial.ninetieth and max(dearest) <= MOST_HARM
+    if is_long and name == "laplacian-near-optimum":
+        met &= np.mean(paid) <= MOST_HARM
+    shares = percent(median), percent(ninetieth), f"{max(dearest):.2f}", f"{np.mean(paid):.2f}"
+    verdict = "met" if met else "MISSED"
+    print(ROW.format(name, title, f"{steps:,}", len(runs), *shares, verdict), flush=True)
+    return met
+
+
+def check(pool, names, titles, seeds):
+    """Whether all targets are met. Trials that differ only in length share their runs."""
     print(
-        row.format("scenario", "trial", "steps", "seeds", "median", "90th", "dearest", "paid", "")
+        ROW.format("scenario", "trial", "steps", "seeds", "median", "90th", "dearest", "paid", "")
     )
+    met = True
     for name in names:
         cases, budget = cases_of(name, seeds)
-        for title in trials:
-            trial, steps = TRIALS[title], TRIALS[title].budgets * budget
-            runs = [pool.submit(one_run, c, s, steps, trial.overrides) for s, c in enumerate(cases)]
-            gaps, dearest, paid = zip(*(run.result() for run in runs), strict=True)
-            median, ninetieth, is_long = quantile(gaps), quantile(gaps, 0.9), title == "long"
-            met = median <= trial.median * (2 if is_long and name in HIDDEN_STATES else 1)
-            met &= ninetieth <= trial.ninetieth and max(dearest) <= MOST_HARM
-            if is_long and name == "laplacian-near-optimum":
-                met &= np.mean(paid) <= MOST_HARM
-            misses += not met
-            shares = (
-                percent(median),
-                percent(ninetieth),
-                f"{max(dearest):.2f}",
-                f"{np.mean(paid):.2f}",
-            )
-            verdict = "met" if met else "MISSED"
-            print(row.format(name, title, f"{steps:,}", seeds, *shares, verdict), flush=True)
-    return not misses
+        for overrides, alike in groupby(titles, lambda title: TRIALS[title].overrides):
+            ends = {title: TRIALS[title].budgets * budget for title in alike}
+            one = partial(one_run, ends=list(ends.values()), overrides=overrides)
+            runs = list(pool.map(one, cases, seeds))
+            for title, steps in ends.items():
+                met &= judge(name, title, steps, [run[steps] for run in runs])
+    return met
 
 
 def main():
@@ -121,10 +134,12 @@ def main():
     parser.add_argument("scenarios", nargs="*", default=[*BUDGETS, *FAMILIES])
     parser.add_argument("--trials", default=",".join(TRIALS), help="by default %(default)s")
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=100, help="lower ones served for tuning")
     parser.add_argument("--processes", type=int, help="by default one per core")
     options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
     with workers(options.processes) as pool:
-        met = check(pool, options.scenarios, options.trials.split(","), options.seeds)
+        met = check(pool, options.scenarios, options.trials.split(","), seeds)
     sys.exit(0 if met else 1)
 
 

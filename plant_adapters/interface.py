@@ -15,6 +15,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
+INTEGRAL = "_integral"  # ends the name of an observation that sums up another
+
 
 class PlantError(RuntimeError):
     """The plant failed while running. Bad settings raise `ValueError` instead."""
@@ -43,6 +45,11 @@ class ZoneSpec:
     settle_steps: int = 4
     # The rest of an initial policy that is not affine, as the learner that made it saved it.
     extras: Mapping[str, Floats] = field(default_factory=dict)
+
+    @property
+    def integrals(self) -> Bools:
+        """(p,) the observations that sum up another one's errors, by their names."""
+        return np.isin(self.observations, [name + INTEGRAL for name in self.observations])
 
     @classmethod
     def of(

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plant_adapters.interface import (
+    INTEGRAL,
     Floats,
     Ints,
     LivePlant,
@@ -33,7 +34,7 @@ def targeted_observations(zone: ZoneSpec) -> Ints:
 
 def with_integral_observations(zone: ZoneSpec) -> ZoneSpec:
     """`zone` with its integrals after its other observations, and no gain on them yet."""
-    names = [f"{zone.observations[k]}_integral" for k in targeted_observations(zone)]
+    names = [zone.observations[k] + INTEGRAL for k in targeted_observations(zone)]
     return replace(
         zone,
         observations=(*zone.observations, *names),

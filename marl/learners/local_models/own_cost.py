@@ -52,10 +52,12 @@ def fit_own_cost(state: State, a: int, predictor: Floats) -> None:
     values, costs = values[rows], costs[rows]
     owner, now, span = hood.owner[signal], kind == 0, np.append(setup.spans, [0, 0])[kind]
     tier = 1 + np.minimum(hood.hops[owner], 2) + 2 * (span > 0) + 4 * (span > LAGS)
-    penalty = np.where(span <= setup.memory_steps, TIER * tier, np.inf)
+    # An integral would take the blame for weather, so it may be part of an exact fit only.
+    summed = np.isin(signal, np.flatnonzero(np.concatenate([z.integrals for z in hood.zones])))
+    penalty = np.where((span <= setup.memory_steps) & ~summed, TIER * tier, np.inf)
     own, observed = now & (owner == hood.me), now & (signal < hood.p)
     aimless = np.flatnonzero(own & observed)[np.isnan(hood.zones[hood.me].target)]
-    first = own & ~np.isin(np.arange(len(own)), aimless)
+    first = own & ~summed & ~np.isin(np.arange(len(own)), aimless)
     guesses = [np.flatnonzero(guess) for guess in (first, own, own | observed, now)]
     enough = min(setup.samples, max(2 * setup.feedback_samples, 3 * RUN_STEPS)) - RUN_STEPS
     fit = fit_cost(values, costs, guesses, penalty, layout.variables, enough)

@@ -16,7 +16,8 @@ from marl.learners.local_models.watch import check_bounds
 from plant_adapters.interface import Bools, Floats, Readings
 
 _LESSON_SHARE = 4  # the next lesson comes once an agent is older by one part in this many
-_LONGEST_WAIT = 2048  # steps between lessons
+_LONGEST_WAIT = 8192  # steps between lessons
+_LONGEST_STAY = WINDOW - INTAKE_STEPS - 4  # of a sample, with room for a member that runs ahead
 
 
 def act(block: Block, state: State, tick: int, readings: Readings, inputs: Floats) -> None:
@@ -52,7 +53,9 @@ def advance(
         state.evidence.recanted[a], state.evidence.next_tick[a] = recanted[a], tick
         state.evidence.whole_steps[a] = -1
         start_afresh(state, a, tick)
-    for a in range(len(block.ids)):
+    # Samples cost less to take in many at a time, so they wait for as long as they safely can.
+    pressing = state.evidence.next_tick <= tick - _LONGEST_STAY
+    for a in np.flatnonzero(pressing | (state.next_lesson <= tick)).tolist():
         with suppress(np.linalg.LinAlgError):  # a check that cannot be made costs its samples
             take_in(block, state, a, tick)
         call_roll(state, a, tick)

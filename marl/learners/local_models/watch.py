@@ -42,9 +42,10 @@ def is_surprised(state: State, a: int, rows: Floats) -> bool:
     if squares.max() > _SPIKE / 2:
         squares /= 1 + _leverage(state.evidence.sums[a], features, predictor)
     surprise = watch.surprise[a, :p]
-    surprise += np.minimum(squares, _SPIKE).sum(0) - _ALLOWANCE * len(rows)
-    np.maximum(surprise, 0.0, out=surprise)
-    if surprise.max() <= _ALARM:
+    totals = surprise + (np.minimum(squares, _SPIKE) - _ALLOWANCE).cumsum(0)
+    totals -= np.minimum(np.minimum.accumulate(totals), 0.0)
+    surprise[:], alarmed = totals[-1], totals.max(0) > _ALARM
+    if not alarmed.any():
         return False
     # The fit may only have lacked a term. If so, a new one explains old and new samples alike.
     setup, size = state.fixed.setup, rows.shape[1]
@@ -53,7 +54,7 @@ def is_surprised(state: State, a: int, rows: Floats) -> bool:
         state.fixed.hoods[a], sums, state.evidence.origin[a], setup.spans, setup.doubted
     )
     growth = fit.noise.diagonal() * fit.scale[:p] ** 2 * watch.precision[a, :p] - 1
-    changed = (surprise > _ALARM) & (growth * fit.samples > _ALARM / 2)
+    changed = alarmed & (growth * fit.samples > _ALARM / 2)
     surprise[:] = watch.precision[a] = state.next_lesson[a] = 0
     return bool(changed.any())
 
