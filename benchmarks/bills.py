@@ -39,6 +39,7 @@ OTHERS = [
     ("standalone_retail", "usa_az_phoenix", ["04-03", "05-28"]),
     ("warehouse", "usa_va_sterling", ["10-02", "11-26"]),
     ("ashrae_office_medium", "usa_ca_san_francisco", ["09-04", "10-29"]),
+    ("ashrae_restaurant_fast_food", "usa_fl_miami", ["07-03", "08-27"]),
 ]
 RAMPS_H = (0.5, 1, 2, 4, 6)
 

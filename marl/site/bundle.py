@@ -1,7 +1,8 @@
 """A bundle: the folder that tells one host, the operator or the plant all it needs of a site.
 
 It holds `site.toml` (the resolved team, addresses and public keys), `secret.key` and, apart from
-the operator's, `scenario.toml` with the files that it names.
+the operator's, `scenario.toml` with the files that it names. A host of a large site has only its
+neighbours' addresses and keys there, and the team in a `roster`.
 """
 
 import hashlib
@@ -29,6 +30,7 @@ from marl.scenario.validation import spelled, suggestion, validated
 from marl.sim.faults import Faults
 from marl.sim.quantiser import with_quantiser
 from marl.sim.schedule import FaultSchedule
+from marl.site import roster
 from marl.wiring import build_learner
 from plant_adapters.interface import ZoneSpec
 
@@ -68,6 +70,10 @@ class Listener(_Table):
         if address and not is_ip(address):
             address = "127.0.0.1" if address == "localhost" else "0.0.0.0"
         return _endpoint(address, self.port + offset)
+
+
+CONTACT_KEYS = {"host", *Listener.model_fields}
+_FAR = {"host": "", "address": "unlisted", "port": 1}  # an agent that a host never has to reach
 
 
 class AgentConfig(Listener):
@@ -116,7 +122,7 @@ class AgentConfig(Listener):
         # An observation with no gain may come and go.
         columns = zip(self.observations, zip(*self.gain, strict=True), strict=False)
         gains = {name: column for name, column in columns if any(column)}
-        return _digest(gains, self.bias, self.extras)
+        return digest(gains, self.bias, self.extras)
 
     def zone(self) -> ZoneSpec:
         keys = {field.name: getattr(self, field.name) for field in fields(ZoneSpec)}
@@ -135,6 +141,7 @@ class SiteConfig(_Table):
     operator_key: Key
     order_key: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # checks orders; not in format 1
     local_keys: list[str] = []  # keys of [plant] that differ from host to host
+    zones_id: int | None = None  # stands for all `[[zone]]` tables, where a host has only its own
     plant: Listener | None = None  # where a simulated plant is served; None for a real one
     agent: list[AgentConfig] = Field(min_length=1)
 
@@ -148,6 +155,10 @@ class SiteConfig(_Table):
         if self.plant is None and self.dt_s is None:
             raise ValueError("a real plant needs dt_s")
         return self
+
+
+class _Near(_Table):
+    near: dict[int, dict[str, Any]]  # the `CONTACT_KEYS` of some agents, by their places
 
 
 @dataclass(frozen=True)
@@ -234,15 +245,15 @@ class Bundle:
             self.learner.members(index) if self.learner.members else self.site.agent[index].peers
         )
         zones = [self.site.agent[i].model_dump(include=_SIGNALS) for i in (index, *others)]
-        return _digest(zones, self._method, self.site.epoch_s, self.site.dt_s)
+        return digest(zones, self._method, self.site.epoch_s, self.site.dt_s)
 
     @cached_property
     def site_id(self) -> int:
         """The whole team and its method. Checkpoints of format 1 have it for a `learning_id`."""
-        left_out = {"host", "extras", "found", *Listener.model_fields}
+        left_out = {"extras", "found", *CONTACT_KEYS}
         configs = [config.model_dump(exclude=left_out) for config in self.site.agent]
         seed, site = self.scenario.run.seed, self.site
-        return _digest(configs, self._method, seed, site.epoch_s, site.dt_s)
+        return digest(configs, self._method, seed, site.epoch_s, site.dt_s)
 
     @cached_property
     def _method(self) -> list[Any]:
@@ -253,11 +264,11 @@ class Bundle:
         """The same on every host that may learn together."""
         tables = self.scenario.resolved()
         plant = {k: v for k, v in tables["plant"].items() if k not in self.site.local_keys}
-        return _digest(
+        return digest(
             version("marl-lqr"),
             self.site_id,
             plant,
-            [tables.get(k) for k in ("agent", "zone", "policy")],
+            [tables.get("agent"), self.site.zones_id or tables.get("zone"), tables.get("policy")],
         )
 
 
@@ -272,7 +283,13 @@ def read_toml(path: Path, newest: int) -> dict[str, Any]:
 def read_site(path: Path) -> SiteConfig:
     content = read_toml(path, VERSION)
     try:
+        if "roster" in content:
+            team = roster.unpack(path.with_name(roster.ROSTER_FILE), content.pop("roster"))
+            near = validated(_Near, {"near": content.pop("near", {})}, ()).near
+            content["agent"] = [keys | near.get(i, _FAR) for i, keys in enumerate(team)]
         return validated(SiteConfig, content, ())
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -292,7 +309,7 @@ def read_keys(path: Path) -> Keys:
         raise InputError(f"{path}: not a secret key; copy it from the bundle again") from error
 
 
-def _digest(*parts: object) -> int:
+def digest(*parts: object) -> int:
     text = json.dumps(parts, sort_keys=True, default=lambda value: type(value).__name__)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
 

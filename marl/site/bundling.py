@@ -1,9 +1,9 @@
 """From a scenario and its hosts to one bundle for each host, the operator and the plant."""
 
 import os
-import shutil
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +31,13 @@ from marl.site.bundle import (
 )
 from marl.site.hosts import Layout, lay_out
 from marl.site.orders import order_key_of
+from marl.site.roster import ROSTER_FILE
+from marl.site.shares import Copies, Shares
 from marl.wiring import build_job
 from plant_adapters.interface import Simulator
 
-MAX_HOSTS = 1024  # every bundle lists the whole team, so their total size grows as the square
+MAX_HOSTS = 1024
+LISTED_HOSTS = 16  # up to which every bundle lists the whole site
 FORMER_DEFAULT = "local-q"  # the method of a scenario that named none, in release 0.1.0
 _NOTICE = "# Written by `marl bundle`. Change the scenario or the hosts file, and bundle again.\n"
 
@@ -63,8 +66,6 @@ def write_bundles(scenario: Scenario, hosts: Path | None, out: Path) -> Written:
     layout = lay_out(hosts, names, simulated=isinstance(job.plant, Simulator))
     if len(layout.hosts) > MAX_HOSTS:
         raise InputError(f"{hosts or scenario.source}: a site has up to {MAX_HOSTS} hosts")
-    for host in layout.hosts:
-        _check_own_keys(scenario, host.plant, f"{hosts}: host {host.name}")
     own_keys = {host.name: host.plant for host in layout.hosts}
     holders = [OPERATOR, *own_keys, *([PLANT] if layout.plant else [])]
     tables = _scenario_tables(scenario, simulated=layout.plant is not None)
@@ -72,27 +73,37 @@ def write_bundles(scenario: Scenario, hosts: Path | None, out: Path) -> Written:
         earlier = _earlier_site(out)
         kept = {h: read_keys(p) for h in holders if (p := out / h / SECRET_FILE).exists()}
         keys = {holder: kept.get(holder) or Keys.generate() for holder in holders}
+        agents = _agents(job, layout, keys, started=scenario.policy.start is not None)
+        is_large = len(own_keys) > LISTED_HOSTS
+        shares = Shares(agents, earlier.agent if earlier else [], tables) if is_large else None
+        changes = {}
+        for host, own in own_keys.items():
+            changes[host] = shares.scenario(host) if shares else {}
+            if own:
+                _check_own_keys(scenario, changes[host], own, f"{hosts}: host {host}")
+                changes[host] |= {"plant": tables["plant"] | own}
         site: dict[str, Any] = {
             "epoch_s": earlier.epoch_s if earlier else float(int(time.time())),
             "dt_s": job.plant.dt_s,
             "local_keys": sorted({key for keys in own_keys.values() for key in keys}),
             "operator_key": keys[OPERATOR].public,
             "order_key": order_key_of(keys[OPERATOR].secret),
-            "agent": _agents(job, layout, keys, started=scenario.policy.start is not None),
         }
         if layout.plant:
             site["plant"] = layout.plant.model_dump(exclude_none=True) | {"key": keys[PLANT].public}
-        site_text = _as_toml(site)
+        copies, scenarios = Copies(linked=is_large), _Scenarios(tables, scenario.folder)
         for holder in holders:
             folder = out / holder
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            head = _NOTICE + _as_toml({"version": VERSION, "holder": holder})
-            write_atomic(folder / SITE_FILE, head + site_text)
+            files = {} if holder == OPERATOR else scenarios.files(changes.get(holder, {}))
+            team: dict[str, Any] = {"agent": agents}
+            if shares and holder in own_keys:
+                team, files = shares.site(holder), files | {ROSTER_FILE: shares.roster}
+            text = _as_toml({"version": VERSION, "holder": holder} | site | team)
+            write_atomic(folder / SITE_FILE, _NOTICE + text)
             write_atomic(folder / SECRET_FILE, keys[holder].secret + "\n", private=True)
-            if holder != OPERATOR:
-                own = tables | {"plant": tables["plant"] | own_keys.get(holder, {})}
-                text = _as_toml(_with_files(own, scenario.folder, folder, {}))
-                write_atomic(folder / SCENARIO_FILE, _NOTICE + text)
+            for name, content in files.items():
+                copies.write(folder / name, content)
         write_atomic(out / ".gitignore", f"{SECRET_FILE}\nstate/\n")
     except OSError as error:
         raise InputError(f"{error.filename or out}: {error.strerror}") from error
@@ -110,10 +121,11 @@ def _takes_former_default(scenario: Scenario, out: Path) -> bool:
     return bool(method == FORMER_DEFAULT != DEFAULT_METHOD)
 
 
-def _check_own_keys(scenario: Scenario, keys: dict[str, Any], who: str) -> None:
+def _check_own_keys(
+    scenario: Scenario, share: dict[str, Any], keys: dict[str, Any], who: str
+) -> None:
     try:
-        if keys:
-            load(scenario, {f"plant.{key}": value for key, value in keys.items()})
+        load(scenario, share | {f"plant.{key}": value for key, value in keys.items()})
     except InputError as error:
         raise InputError(f"{who}: {error}") from error
 
@@ -151,25 +163,40 @@ def _scenario_tables(scenario: Scenario, *, simulated: bool) -> dict[str, Any]:
     return tables
 
 
-def _with_files(value: Any, source: Path, folder: Path, copied: dict[Path, str]) -> Any:
-    """`value`, with every "FILE" or "FILE:NAME" in it pointing at a copy inside the bundle."""
-    if isinstance(value, dict):
-        return {key: _with_files(item, source, folder, copied) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_files(item, source, folder, copied) for item in value]
-    if not isinstance(value, str):
+class _Scenarios:
+    """The scenario as a bundle holds it: with copies of the files that it names."""
+
+    def __init__(self, tables: dict[str, Any], source: Path) -> None:
+        self._tables, self._source, self._read = tables, source, cache(Path.read_bytes)
+        self._usual: dict[str, bytes | str] = {}
+
+    def files(self, changes: dict[str, Any]) -> dict[str, bytes | str]:
+        """Their contents by name, for the scenario with some tables replaced."""
+        if self._usual and not changes:
+            return self._usual
+        copied: dict[Path, str] = {}
+        text = _as_toml(self._with_files(self._tables | changes, copied))
+        files: dict[str, bytes | str] = {name: self._read(path) for path, name in copied.items()}
+        files[SCENARIO_FILE] = _NOTICE + text
+        if not changes:
+            self._usual = files
+        return files
+
+    def _with_files(self, value: Any, copied: dict[Path, str]) -> Any:
+        """`value`, with every "FILE" or "FILE:NAME" in it pointing at a copy inside the bundle."""
+        if isinstance(value, dict):
+            return {key: self._with_files(item, copied) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._with_files(item, copied) for item in value]
+        if not isinstance(value, str):
+            return value
+        stem, colon, name = value.rpartition(":")
+        named = [(stem, f":{name}"), (f"{stem}.py", f":{name}")] if colon else []
+        for file, rest in [(value, ""), *named]:
+            path = self._source / file
+            if path.suffix and os.path.isfile(path):
+                return copied.setdefault(path, f"files/{len(copied)}/{path.name}") + rest
         return value
-    stem, colon, name = value.rpartition(":")
-    forms = [(value, ""), *([(stem, f":{name}"), (f"{stem}.py", f":{name}")] if colon else [])]
-    for file, rest in forms:
-        path = source / file
-        if path.suffix and os.path.isfile(path):
-            if path not in copied:
-                copied[path] = f"files/{len(copied)}/{path.name}"
-                (folder / copied[path]).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / copied[path])
-            return copied[path] + rest
-    return value
 
 
 def _as_toml(tables: dict[str, Any]) -> str:

@@ -45,7 +45,7 @@ class ControlPorts:
         self._own_key = agents[0].config.key
         self._dropped = agents[0].inbox.dropped  # of answers, which belong to no one agent
         configs, own = bundle.site.agent, {agent.index for agent in agents}
-        # Any host may bring an order, since neighbours change from one bundle to the next.
+        # Any listed host may bring an order, since neighbours change from one bundle to the next.
         admitted = {bundle.site.operator_key, *(config.key for config in configs if config.key)}
         for agent in agents:
             socket = hub.socket(zmq.ROUTER, MAX_MESSAGE_BYTES)

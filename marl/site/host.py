@@ -69,6 +69,7 @@ class Host:
         self.clock = Clock(site.dt_s or 1.0, site.epoch_s)  # a simulated plant is its own
         self._bundle = bundle
         self._plant = None if site.plant else plant or _live_plant(bundle, out)
+        self._places = {z.name: k for k, z in enumerate(self._plant.zones)} if self._plant else {}
         self._zones: dict[int, Zone] = {}
 
     async def run(self, metrics_at: str | None = None) -> None:
@@ -115,7 +116,8 @@ class Host:
         while agent.index not in self._zones:
             with self._bundle.scenario.blaming("plant"):
                 try:
-                    self._zones[agent.index] = await self._plant.open(agent.index)
+                    place = self._places[agent.config.name]
+                    self._zones[agent.index] = await self._plant.open(place)
                 except (UnavailableError, PlantError, OSError) as error:
                     if not self._bundle.keys:
                         raise
@@ -168,10 +170,12 @@ class Host:
 def _live_plant(bundle: Bundle, out: Path) -> LivePlant:
     plant = wiring.build_plant(bundle.scenario, out)
     built, bundled = (
-        (whole.dt_s, [(zone.name, zone.observations, zone.inputs) for zone in whole.zones])
+        [(zone.name, zone.observations, zone.inputs) for zone in whole.zones]
         for whole in (plant, bundle.team)
     )
-    if not isinstance(plant, LivePlant) or built != bundled:
+    if bundle.site.zones_id:
+        bundled = [bundled[index] for index in sorted({0, *bundle.own_agents()})]
+    if not isinstance(plant, LivePlant) or (built, plant.dt_s) != (bundled, bundle.team.dt_s):
         source = bundle.scenario.source
         raise InputError(f"{source}: its zones or dt_s are not the site's; bundle again")
     return plant

@@ -138,9 +138,10 @@ def test_a_room_that_is_scheduled_below_the_band_is_not_heated_further(enforce_b
     toy = Toy()
     toy.found_c = lambda hour: np.array([22.0, 19.0])
     setpoints, _, _ = live(toy, 21, enforce_band=enforce_band)
-    assert setpoints[14:19, 18:36] == pytest.approx(np.tile([21, expected_c], (5, 18, 1)))
+    assert setpoints[14:19, 18:36, 1] == pytest.approx(expected_c)
     assert setpoints[..., 1].max() == pytest.approx(expected_c)
-    assert setpoints[14:19, 44] == pytest.approx(15)  # and both are set back at night
+    # A room outside the band may live on its neighbour's heat, so that is not set back either.
+    assert setpoints[14:19, 44, 0] == pytest.approx(15 if enforce_band else 22)
 
 
 def test_a_schedule_that_starts_too_late_is_made_up_for():

@@ -111,7 +111,7 @@ class Zone(NamedTuple):
         self.occupied_h[0] = now.occupied * (self.occupied_h[0] + step_h)
         for side, sign in enumerate(SIGNS):
             levels = self._aims(was, side)
-            self._note_shortfall(side, self._aims(now, side), step_h)
+            self._note_shortfall(side, _levels(now, side), step_h)
             room, setpoint = sign * now.temperature_c, levels.found + sign * applied[side]
             if self._recovery(side).note(levels, room, setpoint, (began_s, now_s)):
                 today = int(now_s // DAY_S)
@@ -119,7 +119,7 @@ class Zone(NamedTuple):
                     self.back_s[side, today % 2] = now_s
 
     def struggles(self) -> Bools:
-        """(2,) whether it fails to hold the band, as with too small a plant or none."""
+        """(2,) whether it fails to hold the band, as with a small plant or a looser schedule."""
         return self.short_kh > _STRUGGLING_KH
 
     def take_care(self, struggling: Bools) -> None:
