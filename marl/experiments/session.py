@@ -26,7 +26,13 @@ from marl.scenario.kinds.setpoints import SetpointKind, SimulatedBuilding
 from marl.scenario.start import RESULT_FILE
 from marl.sim.job import Engine, Snapshot
 from plant_adapters.buildings.record import record_of
-from plant_adapters.buildings.trend import TREND_FILE, append_trend, cut_trend, read_trend
+from plant_adapters.buildings.trend import (
+    TREND_FILE,
+    TrendError,
+    append_trend,
+    cut_trend,
+    read_trend,
+)
 from plant_adapters.buildings.trial import days_of
 from plant_adapters.interface import LivePlant, PlantError
 from plant_adapters.linear.plant import LinearPlant
@@ -134,7 +140,10 @@ class Session:
                 return replace(result, bills=bills.months(ours, found))
         elif isinstance(self.job.plant, LivePlant) and self.out is not None:
             tariff = tariff_in(self._manifest.scenario)
-            days = days_of(read_trend(self.out), tariff)
+            try:
+                days = days_of(read_trend(self.out), tariff)
+            except TrendError as error:
+                return replace(result, notes=[*result.notes, f"There is no bill. {error}."])
             return replace(result, bills=bills.months(bills.measured_bills(days, tariff)))
         return result
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from marl.core.policy import AgentPolicy
+from marl.errors import InputError
 from marl.experiments import bills
 from marl.experiments.bills import Month
 from marl.learners.optimal_start.usage import regular_hours
@@ -16,7 +17,7 @@ from marl.report.page import MOST_ROWS, Chart, Grid, Section, Tile
 from marl.report.style import BLUE, INK, PALE, RED, literal, panels
 from marl.report.words import number
 from marl.scenario.kinds.comfort import tariff_in
-from plant_adapters.buildings.trend import TrendRow, read_trend
+from plant_adapters.buildings.trend import TrendError, TrendRow, read_trend
 from plant_adapters.buildings.trial import CONFIDENCE, Day, days_of
 from plant_adapters.units import DAY_S
 
@@ -41,15 +42,14 @@ class BuildingStory:
     @classmethod
     def simulated(cls, months: Sequence[Month], folder: Path | None) -> "BuildingStory | None":
         week: dict[str, deque[TrendRow]] = defaultdict(deque)
-        deque(_keeping_a_week(read_trend(folder) if folder and months else (), week), maxlen=0)
+        deque(_keeping_a_week(_trends([folder] if folder and months else []), week), maxlen=0)
         return cls(months, week=week) if months else None
 
     @classmethod
     def real(cls, folders: Iterable[Path], scenario: Mapping[str, Any]) -> "BuildingStory | None":
         week: dict[str, deque[TrendRow]] = defaultdict(deque)
-        rows = (row for folder in folders for row in read_trend(folder))
         tariff = tariff_in(scenario)
-        days = days_of(_keeping_a_week(rows, week), tariff)
+        days = days_of(_keeping_a_week(_trends(folders), week), tariff)
         return cls(bills.months(bills.measured_bills(days, tariff)), days, week) if days else None
 
     def headline(self) -> str:
@@ -158,6 +158,14 @@ def habits(policies: Iterable[AgentPolicy]) -> Section | None:
     text = "A long ramp keeps a zone's recovery off the peak. It stays until it is shown needless."
     grid = Grid(columns, "lrrrrr", rows[:MOST_ROWS])
     return Section("What the zones have learned", text, grids=[grid]) if rows else None
+
+
+def _trends(folders: Iterable[Path]) -> Iterator[TrendRow]:
+    try:
+        for folder in folders:
+            yield from read_trend(folder)
+    except TrendError as error:
+        raise InputError(str(error)) from error
 
 
 def _keeping_a_week(

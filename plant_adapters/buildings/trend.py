@@ -71,18 +71,37 @@ def remove_trend(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
+class TrendError(ValueError):
+    """A trend is no longer as it was written."""
+
+
 def read_trend(folder: Path) -> Iterator[TrendRow]:
     """The rows that `append_trend` has kept, oldest first, without any that were cut short."""
     for path in (folder / OLDER_TREND_FILE, folder / TREND_FILE):
-        with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace") as file:
-            for line in file:
-                with suppress(ValueError, TypeError, csv.Error):
-                    step, zone, time, *numbers, reason, trial = next(csv.reader([line]))
-                    time_s = (datetime.fromisoformat(time) - _EPOCH).total_seconds()
-                    values = (float(cell or "nan") for cell in numbers)
-                    yield TrendRow._make(
-                        [int(step), zone.removeprefix("'"), time_s, *values, reason, trial]
-                    )
+        with suppress(FileNotFoundError), path.open(encoding="utf-8-sig", errors="replace") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if row := _row(next(csv.reader([line.strip("\0")]), []), number == 1):
+                        yield row
+                except (ValueError, TypeError, csv.Error) as error:
+                    raise TrendError(
+                        f"{path}, line {number}: is not as the agents wrote it ({error}). If it was"
+                        " saved from a spreadsheet, put the original back, and work on a copy"
+                    ) from error
+
+
+def _row(cells: list[str], is_first: bool) -> TrendRow | None:
+    """None for a header, which two agents may both have written, and for part of a row."""
+    if ",".join(TrendRow._fields).startswith(",".join(cells).lower()):
+        return None
+    if is_first:
+        raise ValueError("the header differs")
+    if len(cells) < len(TrendRow._fields) or not cells[2]:
+        return None
+    step, zone, time, *numbers, reason, trial = cells
+    time_s = (datetime.fromisoformat(time) - _EPOCH).total_seconds()
+    values = (float(cell or "nan") for cell in numbers)
+    return TrendRow._make([int(step), zone.removeprefix("'"), time_s, *values, reason, trial])
 
 
 def _cells(row: TrendRow) -> list[object]:

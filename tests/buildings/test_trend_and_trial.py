@@ -8,7 +8,7 @@ from scipy import stats
 import marl
 from marl.experiments.bills import measured_bills, trial_verdict
 from plant_adapters.buildings.objective import Tariff
-from plant_adapters.buildings.trend import TrendRow, append_trend, read_trend
+from plant_adapters.buildings.trend import TrendError, TrendRow, append_trend, read_trend
 from plant_adapters.buildings.trial import AS_FOUND, OURS, Day, change_in, days_of, kind_of_day
 
 NAN = math.nan
@@ -59,6 +59,25 @@ def test_names_stay_text_and_half_a_row_spoils_no_other(tmp_path):
     append_trend(tmp_path, [row(2)])
     assert [r.zone for r in read_trend(tmp_path)] == [*names, "east"]
     np.testing.assert_equal(tuple(list(read_trend(tmp_path))[-1]), tuple(row(2)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (",", ";", "line 1: .*header differs"),
+        ("temperature_c,heating_setpoint_c", "heating_setpoint_c,temperature_c", "header differs"),
+        ("1970-01-01 00:30:00", "1/1/1970 0:30", "line 2: .*1/1/1970"),
+    ],
+)
+def test_a_trend_that_a_spreadsheet_has_rewritten_is_refused(tmp_path, old, new, said):
+    append_trend(tmp_path, [row(0), row(1)])
+    path = tmp_path / "trend.csv"
+    text = path.read_text()
+    path.write_bytes(("\ufeff" + text + text.splitlines()[0]).replace("\n", "\r\n").encode())
+    assert [r.step for r in read_trend(tmp_path)] == [0, 1]
+    path.write_text(text.replace(old, new))
+    with pytest.raises(TrendError, match=said):
+        list(read_trend(tmp_path))
 
 
 def test_a_host_keeps_the_latest_rows_within_its_limit(tmp_path):
