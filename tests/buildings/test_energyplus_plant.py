@@ -283,6 +283,9 @@ def test_epjson_runs_as_its_idf_does_and_its_errors_are_passed_on(tmp_path):
     model.write_text(model.read_text().replace('"zone_name"', '"zone"'))
     with pytest.raises(marl.InputError, match=r"shed\.epJSON: .*zone_name"):
         shed(tmp_path, model=str(model))
+    model.write_text('{"Zone": {"Hall, east": {}}}')
+    with pytest.raises(marl.InputError, match='"Hall, east" would be cut short'):
+        shed(tmp_path, model=str(model))
 
 
 def test_the_bill_is_that_of_the_trend_replayed_with_energyplus_own_meter_reports(tmp_path):

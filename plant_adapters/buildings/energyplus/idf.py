@@ -70,7 +70,8 @@ class Idf:
     def __init__(self, path: Path) -> None:
         self.path = path
         text = read_text(path)
-        self._classes = _parse(epjson_as_idf(path, text) if text.lstrip()[:1] == "{" else text)
+        is_json = path.suffix.lower() == ".epjson" or text.lstrip()[:1] == "{"
+        self._classes = _parse(epjson_as_idf(path, text) if is_json else text)
         if "zone" not in self._classes:
             raise ValueError(f"{path}: has no Zone objects; is it an EnergyPlus model?")
         if any(name.startswith("hvactemplate:") for name in self._classes):

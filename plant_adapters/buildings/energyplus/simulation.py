@@ -118,6 +118,9 @@ class Simulation:
 
 def epjson_as_idf(source: Path, text: str) -> str:
     """A model in epJSON as EnergyPlus itself converts it, or `ValueError`."""
+    for quoted in re.findall(r'"(?:[^"\\]|\\.)*+"', text):
+        if re.search("[,;!]", quoted):
+            raise ValueError(f"{source}: {quoted[:80]} would be cut short as IDF; remove , ; and !")
     with tempfile.TemporaryDirectory(prefix="marl-energyplus-") as scratch:
         model, converted, log = (Path(scratch, n) for n in ("in.epJSON", "in.idf", "eplusout.err"))
         model.write_text(text, encoding="utf-8")
