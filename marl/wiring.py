@@ -103,7 +103,7 @@ def build_plant(scenario: Scenario, out: Path | None = None) -> Simulator | Live
     else:
         plant = _with_integrals(scenario, plant)
     with scenario.blaming("policy.integral"):
-        if not any(name.endswith("_integral") for z in plant.zones for name in z.observations):
+        if not any(zone.integrals.any() for zone in plant.zones):
             raise ValueError("no observation of this plant has a target, so there is no error")
     return plant
 

@@ -2,12 +2,10 @@
 
 from typing import Any, ClassVar, NoReturn
 
-from pydantic import Field
-
 from marl.baselines.briefing import Briefing
 from marl.baselines.engine import CentralEngine
 from marl.baselines.planner import Planner
-from marl.core.learner import Learner, Method
+from marl.core.learner import HintedMethod, Learner
 from marl.core.team import Team
 from marl.errors import InputError
 from marl.sim.faults import Faults
@@ -18,20 +16,10 @@ from plant_adapters.linear.plant import LinearPlant
 _DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given, as for the default method
 
 
-class Centralised(Method):
+class Centralised(HintedMethod):
     """One decision maker for the whole of a simulated linear plant."""
 
     centralised: ClassVar[bool] = True
-
-    input_scale: float | None = Field(
-        default=None, gt=0, description="An input change that is harmless to try."
-    )
-    settle_steps: int | None = Field(
-        default=None,
-        ge=1,
-        le=10_000,
-        description="Roughly how many steps the plant takes to respond.",
-    )
 
     def planner(self, briefing: Briefing, seed: int) -> Planner:
         raise NotImplementedError

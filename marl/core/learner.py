@@ -29,7 +29,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from marl.core.kernel import kernel
 from marl.core.team import Block, Team
@@ -83,3 +83,17 @@ class Method(BaseModel):
     def learner(self, team: Team) -> Learner[Any]:
         """Set the method up, or raise `ValueError` if it cannot serve this team."""
         raise NotImplementedError
+
+
+class HintedMethod(Method):
+    """A method that takes the two hints. A plant may give them too."""
+
+    input_scale: float | None = Field(
+        default=None, gt=0, description="An input change that is harmless to try."
+    )
+    settle_steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description="Roughly how many steps the plant takes to respond.",
+    )

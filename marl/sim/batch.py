@@ -143,7 +143,7 @@ class BatchEngine:
         return Snapshot.of(self._steps, learner, [work.state], work.readings, *sums)
 
     def save(self) -> Arrays:
-        saved = {name: array.copy() for name, array in self._arrays().items()}
+        saved = self._arrays()
         saved["steps"] = np.array(self._steps)
         if self._fused:
             x = self._work.linear.z[: len(self._fused.model.x0)]

@@ -101,7 +101,10 @@ class Engine(Protocol):
     def snapshot(self) -> Snapshot: ...
 
     def save(self) -> Arrays:
-        """All that `restore` needs, on a new engine of this kind, to go on exactly from here."""
+        """All that `restore` needs, on a new engine of this kind, to go on exactly from here.
+
+        The arrays may be the engine's own, and then hold only until its next step.
+        """
 
     def restore(self, saved: Arrays) -> None: ...
 

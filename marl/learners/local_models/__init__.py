@@ -7,9 +7,7 @@ docs/method.md has the equations.
 
 from functools import partial
 
-from pydantic import Field
-
-from marl.core.learner import Learner, Method
+from marl.core.learner import HintedMethod, Learner
 from marl.core.team import Team
 from marl.learners.local_models.records import WINDOW
 from marl.learners.local_models.state import State, initial_state, set_up
@@ -21,18 +19,8 @@ _LIGHTER = 'method = "local-q" needs far less memory'
 MAX_SIGNALS = 40  # observations and inputs of one agent; its cost has their square in terms
 
 
-class LocalModels(Method):
+class LocalModels(HintedMethod):
     """The default method. It needs neither hint, and learns sooner with them."""
-
-    input_scale: float | None = Field(
-        default=None, gt=0, description="An input change that is harmless to try."
-    )
-    settle_steps: int | None = Field(
-        default=None,
-        ge=1,
-        le=10_000,
-        description="Roughly how many steps the plant takes to respond.",
-    )
 
     def learner(self, team: Team) -> Learner[State]:
         if len(team.zones) > MAX_AGENTS:

@@ -70,23 +70,23 @@ def fit_dynamics(
     return fit
 
 
-def _fit(
-    hood: Neighbourhood, sums: Floats, rest: Floats | None, spans: Floats, doubted: Bools
-) -> Dynamics | None:
-    """The fit about the samples' means, or about `rest` (s,) unless the samples refute that."""
-    p, s, count = hood.p, len(hood.owner), sums[0, 0]
-    kind, signal = hood.feature_kind, hood.feature_signal
-    spanned = _SPANS * spans[kind] <= count
-    considered = np.flatnonzero(spanned | (doubted[kind] & (signal >= p)))
-    columns, d = 1 + np.append(considered, len(kind) + np.arange(p)), len(considered)
-    kind, signal, spanned = kind[considered], signal[considered], spanned[considered]
+class _Moments(NamedTuple):
+    """Of d features and then p next observations, about the point that a fit passes through."""
 
+    mean: Floats  # that point, above the origin
+    away: Floats  # the samples' means, above that point
+    spread: Floats
+    varies: Bools
+    correlation: Floats
+
+
+def _moments(sums: Floats, columns: Ints, rest: Floats | None, s: int) -> _Moments | None:
+    """About the means, or about `rest`. None if one of the first s columns keeps away from that."""
+    count = sums[0, 0]
     mean, correlation = sums[0, columns] / count, sums[columns].take(columns, 1) / count
     correlation -= mean[:, None] * mean
     varies = correlation.diagonal() > ROUNDING * mean**2
-    own = np.arange(p)
-    of_signal = np.append(signal, own)
-    away = np.zeros(len(mean)) if rest is None else mean - rest[of_signal]
+    away = np.zeros(len(mean)) if rest is None else mean - rest
     if (away**2 > _AWAY**2 * np.abs(correlation.diagonal()))[:s].any():
         return None
     if rest is not None:
@@ -94,6 +94,25 @@ def _fit(
     spread = np.sqrt(np.where(varies, correlation.diagonal(), 1.0))
     correlation *= varies / spread
     correlation *= (varies / spread)[:, None]
+    return _Moments(mean, away, spread, varies, correlation)
+
+
+def _fit(
+    hood: Neighbourhood, sums: Floats, rest: Floats | None, spans: Floats, doubted: Bools
+) -> Dynamics | None:
+    """The fit about the samples' means, or about `rest` (s,) unless the samples refute that."""
+    p, s, count = hood.p, len(hood.owner), sums[0, 0]
+    kind, signal, own = hood.feature_kind, hood.feature_signal, np.arange(hood.p)
+    spanned = _SPANS * spans[kind] <= count
+    considered = np.flatnonzero(spanned | (doubted[kind] & (signal >= p)))
+    columns, d = 1 + np.append(considered, len(kind) + own), len(considered)
+    kind, signal, spanned = kind[considered], signal[considered], spanned[considered]
+    of_signal = np.append(signal, own)
+
+    moments = _moments(sums, columns, None if rest is None else rest[of_signal], s)
+    if moments is None:
+        return None
+    mean, away, spread, varies, correlation = moments
     gram, cross = correlation[:d, :d], correlation[d:, :d]
     steps = np.append(np.maximum(2 - 2 * cross.diagonal(), ROUNDING), np.zeros(s - p))
     gram[np.diag_indices(d)] += _BLUR * steps[signal] * (kind > 0) * varies[:d]

@@ -9,9 +9,8 @@ price that its inputs carry for everyone. docs/local-q.md has the equations.
 from functools import partial
 
 import numpy as np
-from pydantic import Field
 
-from marl.core.learner import Learner, Method
+from marl.core.learner import HintedMethod, Learner
 from marl.core.team import Team
 from marl.learners.local_q.memory import memory_bytes
 from marl.learners.local_q.prices import WIDTH
@@ -24,20 +23,8 @@ MAX_BYTES = 8e9  # of all agents' memories
 _DEFAULT_SETTLINGS = 500  # the length of a run, unless it is given
 
 
-class LocalQ(Method):
+class LocalQ(HintedMethod):
     """The method that sends only costs. Both hints may be wrong by a factor of three."""
-
-    input_scale: float | None = Field(
-        default=None,
-        gt=0,
-        description="An input change that is harmless to try. The plant has a default.",
-    )
-    settle_steps: int | None = Field(
-        default=None,
-        ge=1,
-        le=10_000,
-        description="Roughly how many steps the plant takes to respond. The plant has a default.",
-    )
 
     def learner(self, team: Team) -> Learner[State]:
         for zone in team.zones:
