@@ -74,6 +74,7 @@ class Band(NamedTuple):
     median: float
     high: float  # the upper quartile
     worse: int  # runs that ended over 10% worse than they began
+    unstable: int  # runs that did not fail, but held an unstable policy on the way
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,7 +126,8 @@ class Sweep:
                 numbers += [math.inf] * failed
             low, median, high = _quartiles(numbers)
             worse = sum(row["status"] == "worse" for row in rows)
-            bands.append(Band(cell.values, len(rows), failed, low, median, high, worse))
+            unstable = sum(row.get("first_unstable_step") is not None for row in rows)
+            bands.append(Band(cell.values, len(rows), failed, low, median, high, worse, unstable))
         return bands
 
     def to_csv(self) -> str:
@@ -218,7 +220,10 @@ class Sweep:
     def _table(self, metric: str) -> list[list[str]]:
         table = [[*self.keys, "runs", "failed", "worse", f"median {metric}", "quartiles"]]
         for band in self.bands(metric):
-            low, median, high = (_figure(x) for x in (band.low, band.median, band.high))
+            low, median, high = (
+                f"{x:,.2%}" if metric == "gap" and abs(x) < 1e4 else _figure(x)
+                for x in (band.low, band.median, band.high)
+            )
             counts = [str(band.runs), str(band.failed), str(band.worse)]
             table.append([*map(label, band.values.values()), *counts, median, f"{low} to {high}"])
         return table
@@ -237,8 +242,8 @@ class Sweep:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        heading, *rows = self._table(self.usual_metric)
-        return notebook.html(self.summary().partition("\n")[0], rows, heading=heading)
+        head, *rows = self._table(self.usual_metric)
+        return notebook.html(self.summary().partition("\n")[0], rows, heading=head)
 
     def _runs(self) -> list[tuple[str, int]]:
         """The digest and seed of each of `rows`."""
@@ -263,6 +268,11 @@ def label(value: Any) -> str:
     if value is None:
         return "-"  # a key that the cell's method does not have
     return marked(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def heading(key: str) -> str:
+    """What a page calls a varied key."""
+    return {SCENARIO: "Scenario", "learner.method": "Method"}.get(key, key)
 
 
 def described(cell: Cell) -> str:

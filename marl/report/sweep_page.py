@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import islice
 
 from marl.experiments.notebook import MOST_LINES, MOST_PANELS, learning_bands
 from marl.experiments.sweep_result import (
@@ -11,6 +12,7 @@ from marl.experiments.sweep_result import (
     Band,
     Sweep,
     described,
+    heading,
     label,
 )
 from marl.report.page import MOST_ROWS, Chart, Grid, Report, Section, Tile
@@ -48,7 +50,10 @@ def sweep_page(sweep: Sweep) -> Report:
     drawn = [key for key in known if not (compares and key in _OWN_UNITS)] or known
     sections = _learning(sweep)
     sections += [Section(_METRICS[key][0], charts=[_chart(sweep, key)]) for key in drawn]
-    sections.append(Section("Combinations", grids=[_combinations(sweep, bands)]))
+    listed = {key: bands[key] for key in (drawn if compares and drawn else bands)}
+    sections.append(Section("Combinations", grids=[_combinations(sweep, listed)]))
+    if harmful := [b for b in bands["cost_after"] if b.failed or b.worse or b.unstable]:
+        sections.append(Section("Runs that did harm", grids=[_harm(sweep, harmful)]))
     if errors:
         causes = [[f"{count:,}", error] for error, count in errors.most_common(MOST_ROWS)]
         sections.append(Section("Failures", grids=[Grid(["Runs", "Cause"], "rl", causes)]))
@@ -64,13 +69,13 @@ def sweep_page(sweep: Sweep) -> Report:
             "Worse runs", f"{sum(b.worse for b in bands['cost_after']):,}", "ended over 10% worse"
         ),
     ]
-    facts = [f"a sweep over {', '.join([*sweep.keys, 'seeds'])}"]
+    facts = [f"a sweep over {', '.join([*(heading(key).lower() for key in sweep.keys), 'seeds'])}"]
     facts += ["centralised"] * sweep.all_centralised
     unfinished = f"{counted(sweep.missing, 'run')} to go. The same marl sweep command does them."
     notes = [unfinished] if sweep.missing else []
     if lost := sum(band.median == math.inf for band in bands["cost_after"]):
         notes.append(f"In {counted(lost, 'combination')}, half of the runs or more failed.")
-    if unstable := sum(row.get("first_unstable_step") is not None for row in rows):
+    if unstable := sum(band.unstable for band in bands["cost_after"]):
         notes.append(
             f"{counted(unstable, 'run')} that did not fail held an unstable policy on the way."
         )
@@ -140,20 +145,39 @@ def _chart(sweep: Sweep, key: str) -> Chart:
         line.set_in_layout(False)  # an empty one would claim room down to the corner
     if key in _SHARES:
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:,.6g}%")
+    elif key == "steps_to_5_percent" and axes.get_yscale() == "log":
+        axes.yaxis.set_major_formatter("{x:,.0f}")
     return Chart(key.replace("_", "-"), figure, f"{meaning} Bands lie between the quartiles.")
 
 
 def _combinations(sweep: Sweep, bands: dict[str, list[Band]]) -> Grid:
-    rows = []
-    for place, band in enumerate(bands["cost_after"][:MOST_ROWS]):
-        values = [named(label(value), 60) for value in band.values.values()]
-        figures = [_spread(key, column[place]) for key, column in bands.items()]
-        rows.append([*values, f"{band.runs:,}", f"{band.failed:,}", f"{band.worse:,}", *figures])
-    columns = [*sweep.keys, "Runs", "Failed", "Worse", *(_METRICS[key][0] for key in bands)]
+    rows = [
+        [*_values(cell[0]), *map(_spread, bands, cell)]
+        for cell in islice(zip(*bands.values(), strict=True), MOST_ROWS)
+    ]
     caption = "Medians, with quartiles in brackets. A failed run counts as an infinite cost."
     if len(rows) < len(sweep.plan.cells):
         caption += f" These are the first {len(rows)}; {TABLE_FILE} has every run."
-    return Grid(columns, "l" * len(sweep.keys) + "r" * (3 + len(bands)), rows, caption)
+    return _grid(sweep, [_METRICS[key][0] for key in bands], rows, caption)
+
+
+def _harm(sweep: Sweep, bands: list[Band]) -> Grid:
+    rows = [
+        [*_values(band), *(f"{n:,}" for n in (band.runs, band.failed, band.worse, band.unstable))]
+        for band in bands[:MOST_ROWS]
+    ]
+    titles = ["Runs", "Failed", "Ended over 10% worse", "Unstable on the way"]
+    rest = "Other combinations did none." if len(bands) <= MOST_ROWS else f"See {TABLE_FILE}."
+    return _grid(sweep, titles, rows, rest)
+
+
+def _values(band: Band) -> list[str]:
+    return [named(label(value), 60) for value in band.values.values()]
+
+
+def _grid(sweep: Sweep, titles: list[str], rows: list[list[str]], caption: str) -> Grid:
+    align = "n" * len(sweep.keys) + "r" * len(titles)
+    return Grid([*map(heading, sweep.keys), *titles], align, rows, caption)
 
 
 def _spread(key: str, band: Band) -> str:

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from marl.experiments.sweep_result import Band, Sweep, label
+from marl.experiments.sweep_result import SCENARIO, Band, Sweep, heading, label
 
 _MOST_IN_LEGEND = 12
 _LOG_RATIO = 20  # of the largest to the smallest value, from which an axis is logarithmic
-_MARKERS = "osD^v"
+_MARKERS = "osDpP"  # triangles and crosses have meanings of their own
 
 
 def plot_sweep(sweep: Sweep, metric: str = "cost_after") -> Figure:
@@ -40,15 +40,17 @@ def plot_sweep(sweep: Sweep, metric: str = "cost_after") -> Figure:
     shown = [x for band in bands for x in (band.low, band.high) if np.isfinite(x)]
     if _spans_decades(shown):
         axes.set_yscale("log")
-    axes.set_xlabel(along, parse_math=False)
+    axes.set_xlabel(heading(along), parse_math=False)
     axes.set_ylabel(metric, parse_math=False)
-    title = f"{sweep.plan.scenario}: median and quartiles of {len(sweep.plan.seeds):,} seeds"
+    title = f"Median and quartiles of {len(sweep.plan.seeds):,} seeds"
+    title += "" if SCENARIO in sweep.keys else f" on {sweep.plan.scenario}"
     failures = "; × marks failed runs" * any(band.failed for band in bands)
     axes.set_title(title + failures, loc="left", fontsize="medium", parse_math=False, pad=10)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     if others and len(lines) <= _MOST_IN_LEGEND:
-        legend = axes.legend(lines, list(series), title=", ".join(others), frameon=False)
+        varied = ", ".join(map(heading, others))
+        legend = axes.legend(lines, list(series), title=varied, frameon=False)
         for text in (legend.get_title(), *legend.get_texts()):
             text.set_parse_math(False)
     return figure

@@ -25,7 +25,7 @@ def test_a_sweep_shows_its_medians_and_keeps_names_as_text(tmp_path):
         "Worse runs": "0",
     }
     median = np.median([row["cost_after"] for row in found.rows[:3]])
-    assert rows(report, "Combinations")[0][5].startswith(number(median))
+    assert rows(report, "Combinations")[0][2].startswith(number(median))
     assert '["$x$"]' in figure_texts(report, "gap")
     assert not soup(report).select("script")
     assert formulas(tmp_path) == []
@@ -37,6 +37,7 @@ def test_a_sweep_that_failed_or_is_unfinished_says_so(tmp_path):
     report = marl.make_report(Sweep(Plan(scenario="s", cells=cells, seeds=[0, 1]), outcomes))
     report.save(tmp_path)
     assert rows(report, "Failures") == [["2", "=<b>"]]
+    assert rows(report, "Runs that did harm") == [["=SUM(A1)", "2", "2", "0", "0"]]
     assert report.notes[0].startswith("2 runs to go")
     assert formulas(tmp_path) == []
 
