@@ -51,6 +51,12 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.parametrize("name", ["Point Name", "Reference Point Name", "Name"])
+def test_any_one_column_of_names_is_enough(read, name):
+    (point,) = read(f"{name},BACnet Object Type,Index\nZone Temp,analogInput,4\n")
+    assert (point.name, point.object) == ("Zone Temp", "analog-input,4")
+
+
 def test_a_registry_gives_each_object_once(read):
     found = {point.name: (point.object, point.units) for point in read(REGISTRY)}
     assert len(found) == 9 and "CoolingSlots" not in found

@@ -30,18 +30,16 @@ class State(NamedTuple):
     zones: Zone  # whose arrays have a row for each agent
     sides: Ints  # (n, m) which side each input moves; −1 for padding
     ramps: bool  # whether the demand charge is worth spreading recoveries for
-
-    def zone(self, a: int) -> Zone:
-        return Zone._make(array[a] for array in self.zones)
+    each: list[Zone]  # views of those rows
 
 
 def act(block: Block, state: State, tick: int, readings: Readings, inputs: Floats) -> None:
     now_s = float(readings.local_time_s[0])
+    offsets = np.zeros((len(inputs), 3))  # a zone that cannot be read keeps its schedule
     for a, row in enumerate(readings.observation.tolist()):
-        offsets = [0.0, 0.0]  # a zone that cannot be read keeps its schedule
         if math.isfinite(sum(row) + now_s):
-            offsets = state.zone(a).offsets(BandObservation(*row), now_s)
-        inputs[a] = np.array([*offsets, 0.0])[state.sides[a]].clip(block.low[a], block.high[a])
+            offsets[a, :2] = state.each[a].offsets(BandObservation(*row), now_s)
+    inputs[:] = np.take_along_axis(offsets, state.sides, 1).clip(block.low, block.high)
 
 
 def emit(block: Block, state: State, tick: int, payload: Floats) -> None:
@@ -53,18 +51,18 @@ def advance(
     block: Block, state: State, tick: int, readings: Readings, mail: Floats, arrived: Bools
 ) -> None:
     now_s = float(readings.local_time_s[0])
+    by_side = np.zeros((len(state.each), 3))
+    np.put_along_axis(by_side, state.sides, readings.applied, 1)
+    links, starts = mail[block.link_row].tolist(), block.link_start.tolist()
     for a, row in enumerate(readings.observation.tolist()):
-        zone, now, applied = state.zone(a), BandObservation(*row), [0.0, 0.0, 0.0]
-        for side, offset in zip(state.sides[a], readings.applied[a].tolist(), strict=True):
-            applied[side] = offset
+        zone, now, applied = state.each[a], BandObservation(*row), by_side[a].tolist()
         learning = bool(readings.valid[a]) and math.isfinite(sum(row + applied) + now_s)
         zone.counts[int(not learning)] += 1
-        links = slice(block.link_start[a], block.link_start[a + 1])
-        messages = mail[block.link_row[links][arrived[links]]]
+        messages = [links[e] for e in range(starts[a], starts[a + 1]) if arrived[e]]
         if learning:
             zone.learn(now, applied, now_s)
-            zone.take_care(zone.struggles() | messages[:, -2:].any(axis=0))
-        heard = [DailyPeak(*message) for message in messages[:, :-2].tolist()]
+            zone.take_care([message[-2:] for message in messages])
+        heard = [DailyPeak(*message[:-2]) for message in messages]
         news = _news(zone, now, now_s, tick, heard)
         if news and learning and state.ramps:
             zone.adapt_ramps(news)
@@ -121,7 +119,7 @@ class OptimalStart(Method):
                 raise ValueError("the usage in its policy is damaged")
             for row, spec in zip(sides, specs, strict=True):
                 row[: len(spec.inputs)] = [_SIDES.index(name) for name in spec.inputs]
-            return State(zones, sides, ramps)
+            return State(zones, sides, ramps, list(map(Zone._make, zip(*zones, strict=True))))
 
         return Learner(
             len(DailyPeak._fields) + 2,
@@ -132,7 +130,7 @@ class OptimalStart(Method):
             _no_gain,
             _counters,
             default_steps=math.ceil(_DEFAULT_WEEKS * 7 * usage.DAY_S / max(team.dt_s or 0, 60)),
-            extras={name: lambda s, a, name=name: getattr(s.zone(a), name) for name in _POLICY},
+            extras={name: lambda s, a, name=name: getattr(s.each[a], name) for name in _POLICY},
             apply=act,
             max_age_ticks=_OLDEST_MESSAGE_TICKS,
             largest_jump=math.inf,  # a meter does jump, and no single reading can mislead it

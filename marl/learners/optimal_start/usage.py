@@ -19,11 +19,12 @@ WEEKS = 4  # so that two holidays in a row, such as Christmas and New Year, chan
 LOOK_AHEAD_H = 8.0  # a night
 
 # A slot's history is a whole number: a leading 1, then a bit for each visit, set if it was in use.
-UNSEEN, _SEEN_EMPTY_ONCE = 0b1, 0b10
+UNSEEN = 0b1
 HISTORIES = 2 ** (WEEKS + 1)
 _VISITS = np.array([max(code.bit_length() - 1, 0) for code in range(HISTORIES)])
 _USES = np.array([max(code.bit_count() - 1, 0) for code in range(HISTORIES)])
 _REGULAR = (_USES > 0) & (2 * _USES >= _VISITS)
+_EMPTY, _OFTEN_EMPTY = ((_USES == 0) & (n < _VISITS) for n in (0, 1))
 _AHEAD = np.arange(round(LOOK_AHEAD_H * 3600 / SLOT_S))
 
 
@@ -58,11 +59,11 @@ class Usage(NamedTuple):
         slots = int(now_s // SLOT_S) + _AHEAD
         codes = self.history[slots % WEEK_SLOTS].astype(np.int64)
         # One empty visit may have been a holiday, unless nobody comes at that hour on any day.
-        days = self.history.reshape(7, DAY_SLOTS)[:, slots % DAY_SLOTS].astype(np.int64)
-        never = (_USES[days] == 0).all(axis=0) & (days >= _SEEN_EMPTY_ONCE).all(axis=0)
-        free = (_USES[codes] == 0) & ((_VISITS[codes] > 1) | never | told)
+        of_day = slots % DAY_SLOTS
+        days = self.history.reshape(7, DAY_SLOTS).take(of_day, 1).astype(np.int64)
+        free = (_USES == 0)[codes] if told else _OFTEN_EMPTY[codes] | _EMPTY[days].all(axis=0)
         # After a vacation or a change of hours, one surprise warns the rest of the week.
-        free &= np.abs(now_s - self.surprised_s[slots % DAY_SLOTS]) > 7 * DAY_S
+        free &= np.abs(now_s - self.surprised_s[of_day]) > 7 * DAY_S
         hours = np.maximum(slots * SLOT_S - now_s, 0.0) / 3600
         regular_h = hours[_REGULAR[codes]].min(initial=math.inf)
         return float(regular_h), float(hours[~free].min(initial=math.inf))

@@ -1,6 +1,7 @@
 """One zone's agent: what it remembers, the setpoints that it chooses, and what it learns."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -93,9 +94,8 @@ class Zone(NamedTuple):
             if not now.occupied:
                 # Asking for more than the schedule does needs both a habit and a timed recovery.
                 sure = regular_h if self.recovery_h_per_k[side] else math.inf
-                ready = self._on_the_way(side, 0, levels, levels.comfort, sure)
-                as_found = min(levels.comfort, levels.found)
-                setpoint = max(ready, self._on_the_way(side, 1, levels, as_found, possible_h))
+                aims = (levels.comfort, sure), (min(levels.comfort, levels.found), possible_h)
+                setpoint = max(self._on_the_way(side, levels, aims))
             if self.careful_h[side]:
                 setpoint = max(setpoint, levels.found)
             offsets.append(sign * (setpoint - levels.found))
@@ -122,9 +122,11 @@ class Zone(NamedTuple):
         """(2,) whether it fails to hold the band, as with a small plant or a looser schedule."""
         return self.short_kh > _STRUGGLING_KH
 
-    def take_care(self, struggling: Bools) -> None:
+    def take_care(self, neighbours_struggle: list[list[float]]) -> None:
         """A struggling room lives on the heat or cold that it and its neighbours have stored."""
-        self.careful_h[struggling] = 24.0
+        for side, sides in enumerate(zip(self.struggles(), *neighbours_struggle, strict=True)):
+            if any(sides):
+                self.careful_h[side] = 24.0
 
     def meter(self, own_effort: bool) -> Meter:
         row = int(own_effort)
@@ -162,15 +164,16 @@ class Zone(NamedTuple):
         regular_h = regular_h if self.waited_h[0] <= _WAITING_H else math.inf
         return min(regular_h, told_h), min(possible_h, told_h)
 
-    def _on_the_way(self, side: int, aim: int, now: Levels, goal: float, hours: float) -> float:
-        """The setpoint that has the room at `goal` in `hours`. Once started, it does not let go."""
+    def _on_the_way(
+        self, side: int, now: Levels, aims: Iterable[tuple[float, float]]
+    ) -> Iterator[float]:
+        """The setpoints that have the room at each goal in its hours. None lets go once started."""
         recovery, step_h = self._recovery(side), float(self.clock_s[1]) / 3600
-        started = self.started[side, aim] and hours <= usage.LOOK_AHEAD_H
-        if started or recovery.is_due(now.room, goal, hours, step_h):
-            self.started[side, aim] = hours > step_h
-            return goal
-        self.started[side, aim] = 0
-        return recovery.ramped(now, goal, hours - step_h)
+        for aim, (goal, hours) in enumerate(aims):
+            started = self.started[side, aim] and hours <= usage.LOOK_AHEAD_H
+            due = started or recovery.is_due(now.room, goal, hours, step_h)
+            self.started[side, aim] = due and hours > step_h
+            yield goal if due else recovery.ramped(now, goal, hours - step_h)
 
     def _usage(self) -> Usage:
         return Usage(self.usage, self.surprised_s, self.last_slot)
@@ -185,5 +188,6 @@ def _levels(seen: BandObservation, side: int) -> Levels:
         return Levels(
             seen.temperature_c, seen.found_heating_c, seen.comfort_low_c, seen.empty_low_c
         )
-    cooling = seen.temperature_c, seen.found_cooling_c, seen.comfort_high_c, seen.empty_high_c
-    return Levels(*(-celsius for celsius in cooling))
+    return Levels(
+        -seen.temperature_c, -seen.found_cooling_c, -seen.comfort_high_c, -seen.empty_high_c
+    )

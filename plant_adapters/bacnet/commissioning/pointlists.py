@@ -31,7 +31,12 @@ _COLUMNS = {
     "out": ["value"],
     "path": ["Slot Path", "ord"],
 }
-_REQUIRED = ("object-name", "object-type", "object-instance")
+# The columns that make a list. "Point Name" is a description, which serves for a missing name.
+_LAYOUTS = [
+    (name, *identity)
+    for name in ("object-name", "description")
+    for identity in (["object-type", "object-instance"], ["object-id"])
+]
 _STATUS = re.compile(r"[-+]?[\d.,]+\s*([^{@]*)")  # as in "71.5 °F {ok} @ 16"
 
 
@@ -80,11 +85,11 @@ def read_points(path: Path) -> list[ListedPoint]:
 
 def _table(path: Path) -> Table:
     try:
-        return read_table(path, _COLUMNS, _REQUIRED)
+        return read_table(path, _COLUMNS, _LAYOUTS[0])
     except ValueError:
-        for name in ("object-name", "description"):
+        for required in _LAYOUTS[1:]:
             with suppress(ValueError):
-                return read_table(path, _COLUMNS, (name, "object-id"))
+                return read_table(path, _COLUMNS, required)
         raise
 
 
