@@ -36,4 +36,5 @@ FAULTS = {
     "scaled meter": lambda observation, cost: (observation, 1e6 * (1 + abs(cost))),
     "hot sensor": lambda observation, cost: (999.0, 977.0**2),
     "cold sensor": lambda observation, cost: (-40.0, 62.0**2),
+    "zeroed sensor": lambda observation, cost: (0.0, 22.0**2),
 }

@@ -1,7 +1,8 @@
 """Keeps the readings of a broken sensor or meter from every learner.
 
 Each zone remembers the range of its cost, observations and inputs. A reading far outside that
-range is implausible, unless the zone's input has just left its own range, which explains it. The
+range is implausible, unless the zone's input has just left its own range, which explains it. For
+an observation, far means many times what it has ever moved in one step. Such a
 step then counts as not valid, and the policy is shown the last observation that was believed. A
 jump that lasts, and whose readings keep changing, is gradually believed: the plant has changed.
 """
@@ -23,6 +24,7 @@ _PRECISION = 0.05  # of an observation's size counts as its swing too: a room at
 _FIRST_MOVE = 4.0  # the widening for an input that never moved before, whose effect is unknown
 _LASTING = 12  # steps in a row, which a fault on 30% of steps gives once in two million
 _GROWTH = 0.02  # of a swing per step of a lasting jump: a millionfold cost takes 460 steps
+_UNSEEN_GROWTH = 0.25  # of a stride, for each step in which a zone moves unobserved
 _FADE_EVERY, _FADE = 64, 0.03  # ranges remember about 2,000 steps: a week, at five minutes
 YOUTH = 100  # samples during which a range may itself prove to be a fault's
 
@@ -35,6 +37,7 @@ class Screen(NamedTuple):
     low: Floats  # (n, s)
     high: Floats  # (n, s)
     observation: Floats  # (n, p) to show while `doubted`
+    stride: Floats  # (n, p) the most that each observation has moved in a step
     sizes: Floats  # (n, _DECADES, 1 + p) the latest samples' magnitudes, newest first, in youth
     believed: Ints  # (n,) samples, with those that `calm` allows counted in advance
     calm: Ints  # (n,) further samples that need no more than to lie within the ranges
@@ -57,6 +60,7 @@ def new_screen(zones: Sequence[ZoneSpec], largest_jump: float) -> Screen:
         low,
         high=-low,
         observation=np.zeros_like(moved),
+        stride=np.zeros_like(moved),
         sizes=np.zeros((n, _DECADES, 1 + moved.shape[1])),
         believed=np.zeros(n, np.int64),
         calm=np.zeros(n, np.int64),
@@ -85,6 +89,8 @@ def judge(screen: Screen, readings: Readings) -> bool:
         if usual:
             calm[a] -= 1
             for k in range(p):
+                moved = abs(observation[a, k] - screen.observation[a, k])
+                screen.stride[a, k] = max(screen.stride[a, k], moved)
                 screen.observation[a, k] = observation[a, k]
         else:
             _examine(screen, readings, a)
@@ -125,6 +131,7 @@ def _examine(screen: Screen, readings: Readings, a: int) -> None:
     screen.calm[a] = 0
     for s in range(screen.low.shape[1]):
         if not (readings.valid[a] and math.isfinite(_signal(readings, a, s))):
+            _widen_strides(screen, a, 1 + _UNSEEN_GROWTH)
             return  # a plant that says so, or one that diverges, is the engine's to handle
     if screen.believed[a] >= _DECADES and screen.streak[a] == 0:
         _allow_for_inputs(screen, readings, a)
@@ -164,6 +171,23 @@ def _swing(screen: Screen, a: int, s: int) -> float:
 
 
 @kernel
+def _yardstick(screen: Screen, a: int, s: int) -> float:
+    """What a jump is measured in: a swing, or a stride where that is known to be shorter."""
+    swing = _swing(screen, a, s)
+    if s == 0 or screen.believed[a] < _DECADES or screen.stride[a, s - 1] == 0:
+        return swing
+    size = max(-screen.low[a, s], screen.high[a, s])
+    return float(min(swing, max(screen.stride[a, s - 1], _PRECISION * size)))
+
+
+@kernel
+def _widen_strides(screen: Screen, a: int, factor: float) -> None:
+    for k in range(screen.stride.shape[1]):
+        if screen.watched[a, 1 + k] and screen.stride[a, k] > 0:
+            screen.stride[a, k] = min(factor * screen.stride[a, k], _swing(screen, a, 1 + k))
+
+
+@kernel
 def _limit(screen: Screen, samples: int, s: int) -> float:
     limit = max(screen.largest_jump, 10.0 ** (_DECADES / samples))
     return float(limit if s else limit * limit)
@@ -184,6 +208,7 @@ def _allow_for_inputs(screen: Screen, readings: Readings, a: int) -> None:
         for s in range(1, first):
             more = (factor - 1) * (screen.high[a, s] - screen.low[a, s]) / 2
             screen.low[a, s], screen.high[a, s] = screen.low[a, s] - more, screen.high[a, s] + more
+        _widen_strides(screen, a, factor)
 
 
 @kernel
@@ -192,7 +217,7 @@ def _first_odd(screen: Screen, readings: Readings, a: int) -> int:
     for s in range(1 + readings.observation.shape[1]):
         beyond, samples = _beyond(screen, readings, a, s), screen.believed[a] - (s > 0)
         has_range = screen.high[a, s] > screen.low[a, s] and samples > 0
-        if has_range and beyond > 0 and beyond > _limit(screen, samples, s) * _swing(screen, a, s):
+        if has_range and beyond > _limit(screen, samples, s) * _yardstick(screen, a, s) > 0:
             return s
     return -1
 
@@ -227,6 +252,11 @@ def _believe(screen: Screen, readings: Readings, a: int) -> None:
         if fades and screen.watched[a, s] and high > low:
             centre, share = value if s else 0.0, max(_FADE, _FADE_EVERY / 2 / screen.believed[a])
             low, high = low + share * (centre - low), high + share * (centre - high)
+            if 0 < s < sizes.shape[1]:
+                screen.stride[a, s - 1] *= 1 - share
+        if 0 < s < sizes.shape[1] and screen.believed[a] > 0:
+            moved = abs(value - screen.observation[a, s - 1])
+            screen.stride[a, s - 1] = max(screen.stride[a, s - 1], moved)
         screen.low[a, s], screen.high[a, s] = min(low, value), max(high, value)
         if s < sizes.shape[1] and screen.believed[a] < YOUTH:
             for k in range(len(sizes) - 1, 0, -1):

@@ -144,12 +144,20 @@ def test_an_agent_that_hears_nobody_keeps_its_policy():
     assert late.counters["skipped"] > early.counters["skipped"]
 
 
-@pytest.mark.parametrize("fault", ["meter", "hot sensor"])
+@pytest.mark.parametrize("fault", ["meter", "hot sensor", "cold sensor", "zeroed sensor"])
 @pytest.mark.parametrize("steps", [range(100), range(200, 500)])
 def test_after_a_passing_fault_four_zones_end_near_the_optimum(fault, steps):
     job = broken(build_job(marl.load("four-zone"), 0), FAULTS[fault], steps, 0.3)
     (end,) = run_jobs([job], 700)
     assert analysis.cost(job.plant.plant.model, list(end.gain), list(end.bias)) < 1.05 * 4.46031
+
+
+@pytest.mark.parametrize("fault", ["meter", "zeroed sensor"])
+def test_a_zone_that_is_stuck_from_the_start_is_left_alone_and_the_others_learn(fault):
+    job = broken(build_job(marl.load("four-zone"), 0), FAULTS[fault], range(300), 1)
+    (end,) = run_jobs([job], 300)
+    assert not end.gain[1].any() and not end.bias[1].any()
+    assert analysis.cost(job.plant.plant.model, list(end.gain), list(end.bias)) < 20  # from 442
 
 
 class Room:

@@ -87,6 +87,23 @@ def test_noise_of_any_size_is_believed():
         assert not doubts(y**2, y, u).any()
 
 
+def test_a_drop_to_zero_is_withheld_though_the_room_has_ranged_widely():
+    random = np.random.default_rng(0)
+    y = 22 + 6 * np.sin(np.arange(600) / 30) + random.normal(0, 0.1, 600)
+    dropped = (np.arange(600) > 200) & (random.random(600) < 0.1)
+    found = doubts(np.ones(600), np.where(dropped, 0.0, y))
+    assert (found == dropped | np.roll(dropped, 1)).all()
+
+
+def test_slow_signals_are_believed_also_after_a_gap():
+    random = np.random.default_rng(1)
+    for _ in range(20):
+        screen = new_screen([ZoneSpec.of("a", ["y"], ["u"])], 10)
+        for step, y in enumerate(random.normal(size=600).cumsum()):
+            valid = np.array([not 300 <= step < 400])
+            assert not judge(screen, Readings(np.array([[y]]), np.ones(1), np.zeros((1, 1)), valid))
+
+
 def test_a_lasting_change_is_believed_but_a_stuck_meter_never():
     noise = np.random.default_rng(0).uniform(1, 2, 1000)
     before = np.arange(1000) < 200

@@ -91,7 +91,7 @@ def _model(reader: Reader, setup: Setup) -> Model:
     inner = hood.inner & reader.present
     steady = build_steady(hood, dynamics, costs, inner, reader.plans(), reader.charges(~inner))
     movable, seasoned = (
-        (steady.moves & dynamics.varies)[p:],
+        (steady.moves & dynamics.varies & ~reader.stuck(costs)[hood.owner])[p:],
         dynamics.samples >= setup.feedback_samples,
     )
     return Model(

@@ -13,6 +13,8 @@ from marl.learners.local_models.records import Format
 from marl.learners.local_models.steady import Policy
 from plant_adapters.interface import Bools, Floats, Ints
 
+_FLAT = 1e-9  # of a cost: a fit that varies by less is a constant
+
 
 def variable_codes(layout: Format, hood: Neighbourhood, signal: Ints, kind: Ints) -> Ints:
     """Numbers from 1 up for features, by which another agent can find them among its own."""
@@ -96,6 +98,20 @@ class Reader:
         change[:, 1:, 0] = (self.zero[signal] - centres) * known
         change *= self.present[:, None, None]
         return Costs(signal, kind, change.transpose(0, 2, 1) @ forms @ change)
+
+    def stuck(self, costs: Costs) -> Bools:
+        """(k,) members whose sensors all stand still, or whose cost does, unless at zero.
+
+        Their zones would seem free to use as the others please.
+        """
+        hood, k = self.hood, len(self.present)
+        watched = ~hood.exogenous[: hood.p]
+        sensors = np.bincount(hood.owner[: hood.p], watched, k)
+        moving = np.bincount(hood.owner[: hood.p], watched & self.dynamics.varies[: hood.p], k)
+        flat = np.abs(costs.form[:, 1:]).sum((1, 2)) < _FLAT * np.abs(costs.form[:, 0, 0])
+        metered = self.layout.field(self.records, "grade") == Grade.EXACT
+        stuck: Bools = (sensors > 0) & (moving == 0) | flat & metered
+        return stuck
 
     def mean_cost(self) -> float:
         return float(self.layout.field(self.records, "mean_cost")[self.present].mean())
