@@ -8,7 +8,7 @@ from marl.learners.local_models.costs import RUN_STEPS
 from marl.learners.local_models.features import filtered
 from marl.learners.local_models.records import INTAKE_STEPS, MISSING, WINDOW
 from marl.learners.local_models.state import State
-from marl.learners.local_models.watch import is_surprised
+from marl.learners.local_models.watch import is_surprised, was_misled
 from plant_adapters.interface import Bools, Floats
 
 FIRST_LESSON = 16
@@ -46,7 +46,7 @@ def take_in(block: Block, state: State, a: int, tick: int) -> None:
     usable = _usable(state, a, whole)
     if usable.any():
         rows = rows[usable]
-        if is_surprised(state, a, rows):
+        if was_misled(state, a, rows) or is_surprised(state, a, rows):
             start_afresh(state, a, tick)
             return
         _add(block, state, a, rows, evidence.own_costs[a, ticks[usable] % WINDOW])

@@ -16,6 +16,9 @@ _WIDENING = 4.0  # of the bound after a retreat, so that only further growth cau
 # Page's test on squared errors in units of their variance: each counts for up to _SPIKE, less
 # _ALLOWANCE. Three spikes in a row do not reach the alarm, nor does noise that has doubled in size.
 _ALLOWANCE, _SPIKE, _ALARM = 5.0, 50.0, 150.0
+# A signal moves by at least its noise. So many moves of a quarter of it have a chance of 1e-11.
+_CALM_SAMPLES, _CALM = 24, 4.0
+_GROSS = 0.1  # of a reading: errors below this may be those of a plant that is not linear
 
 
 def expect(state: State, a: int, reader: Reader, planned: Outcome, predictor: Floats) -> None:
@@ -57,6 +60,17 @@ def is_surprised(state: State, a: int, rows: Floats) -> bool:
     changed = alarmed & (growth * fit.samples > _ALARM / 2)
     surprise[:] = watch.precision[a] = state.next_lesson[a] = 0
     return bool(changed.any())
+
+
+def was_misled(state: State, a: int, rows: Floats) -> bool:
+    """Whether these samples are so much calmer than the fit's noise that this was a fault's."""
+    p = state.fixed.hoods[a].p
+    if len(rows) < _CALM_SAMPLES:
+        return False
+    moves = np.sqrt(((rows[:, -p:] - rows[:, 1 : 1 + p]) ** 2).mean(0))
+    size = np.abs(rows[:, -p:] + state.evidence.origin[a, :p]).mean(0)
+    noise_shares = np.maximum(_CALM * moves, _GROSS * size) ** 2 * state.watch.precision[a, :p]
+    return bool(((noise_shares > 0) & (noise_shares < 1) & (moves > 0)).any())
 
 
 def _leverage(sums: Floats, features: Floats, predictor: Floats) -> Floats:
