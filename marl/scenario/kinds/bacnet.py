@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from marl.files import write_atomic
 from marl.scenario.fields import AnyCase, Name
@@ -29,6 +29,7 @@ from plant_adapters.buildings.setpoints import Mode
 
 MAX_ZONES = 4096
 USUAL_DT_S = 300.0
+STORED_WRITES_PER_DAY = 24  # to a value that a device keeps: 100,000 cycles of EEPROM last 11 years
 _TIMEOUT_RANGE_S = (0.5, 3.0)
 _ANALOG = ("analog-value", "analog-output", "large-analog-value")
 _HEARTBEATS = (*_ANALOG, "binary-value", "binary-output", "multi-state-value", "multi-state-output")
@@ -154,6 +155,13 @@ class Bacnet(WriteLimits):
         {}, description='The router to each network, as { 1002 = "10.0.0.2" }.'
     )
     zone: list[ZonePoints] = Field(min_length=1, max_length=MAX_ZONES)
+
+    @model_validator(mode="after")
+    def _spare_stored_values(self) -> Self:
+        stores = any((zone.command or self.command) != "priority" for zone in self.zone)
+        if stores and "max_writes_per_day" not in self.model_fields_set:
+            vars(self)["max_writes_per_day"] = STORED_WRITES_PER_DAY
+        return self
 
     def build(self, context: Context) -> BacnetPlant:
         run_folder = context.out / "journal" if context.out else None

@@ -71,7 +71,6 @@ class Safety:
 
     write: bool = False
     priority: int = 12
-    # One change in a quarter of an hour: 100,000 cycles of an EEPROM then last three years.
     max_writes_per_day: int = 96  # for each point, in a day of building time
     resume_after_s: float = 3600.0  # of building time, once someone has changed our point
     stale_after_s: float = 6 * 3600.0  # a temperature that stands still so long has failed
