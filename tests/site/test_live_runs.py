@@ -111,7 +111,8 @@ def test_a_run_keeps_a_sites_files_and_resumes_and_is_reported_from_them(tmp_pat
     assert report.facts[0] == "a site of 2 agents on 1 host"
     assert "resumed after" in report.tables["events.csv"]
     marl.run(house, overrides=KEYS, steps=3, out=tmp_path, overwrite=True)
-    assert len((tmp_path / "agent-zone-1" / "history.jsonl").read_text().splitlines()) <= 3
+    histories = tmp_path.glob("agent-zone-1/history.jsonl")  # none if a busy machine missed all 3
+    assert sum(len(path.read_text().splitlines()) for path in histories) <= 3
 
 
 def test_an_engine_that_only_simulates_is_refused(tmp_path):

@@ -58,9 +58,9 @@ class Namespaces:
         self.ip("switch", "link add name wires up type bridge")
         for name in self.machines:
             there = f"{self.prefix}-{name}"
-            self.ip(
-                "switch", f"link add name {name} up master wires type veth peer eth0 netns {there}"
-            )
+            # A message fits in one packet, or TCP could not carry one every few milliseconds.
+            wire = f"type veth peer eth0 mtu 65000 netns {there}"
+            self.ip("switch", f"link add name {name} mtu 65000 up master wires {wire}")
             self.ip(name, f"address add {self.address(name)}/32 dev eth0")
             self.ip(name, "link set eth0 up")
             self.ip(name, "link set lo up")
