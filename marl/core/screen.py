@@ -2,9 +2,9 @@
 
 Each zone remembers the range of its cost, observations and inputs. A reading far outside that
 range is implausible, unless the zone's input has just left its own range, which explains it. For
-an observation, far means many times what it has ever moved in one step. Such a
-step then counts as not valid, and the policy is shown the last observation that was believed. A
-jump that lasts, and whose readings keep changing, is gradually believed: the plant has changed.
+an observation, far means many times what it has ever moved in one step. Such a step then
+counts as not valid, and the policy is shown the last observation that was believed. A jump that
+lasts, and whose readings keep changing, is gradually believed: the plant has changed.
 """
 
 import math
